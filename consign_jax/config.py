@@ -1,0 +1,199 @@
+"""Every setting, with its default and its allowed values. docs/configuration.md describes them."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from consign_jax.types import STRIDE
+
+Stream = Literal["rgb", "heatmap", "keypoints"]
+S3D_STREAMS = ("rgb", "heatmap")
+# The batch field that each stream reads.
+STREAM_INPUT = {"rgb": "frames", "heatmap": "points", "keypoints": "joints"}
+
+
+def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] > bounds[1]:
+        raise ValueError("the lower bound must come first")
+    return bounds
+
+
+Range = Annotated[tuple[PositiveFloat, PositiveFloat], AfterValidator(_ordered)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Probability = Annotated[float, Field(ge=0, le=1)]
+Size = tuple[PositiveInt, PositiveInt]  # width, height
+
+
+class Settings(BaseModel):
+    """Frozen and hashable, so that a group of settings can be a static argument of `jax.jit`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class SyntheticConfig(Settings):
+    clips: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt] = (0, 0, 0)  # train, dev, test
+    frame_size: Size = (96, 96)
+
+
+class DataConfig(Settings):
+    root: str | None = None
+    pretrain_root: str | None = None
+    how_to_get: str = ""
+    synthetic: SyntheticConfig = SyntheticConfig()
+    fps: Annotated[float, Field(gt=0, le=1000)] | None = None
+    frame_size: Size | None = None
+    dev_share: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    cache: str | None = None
+    workers: PositiveInt | None = None
+
+
+class ModelConfig(Settings):
+    streams: Annotated[tuple[Stream, ...], Field(min_length=1, max_length=2)] = ("rgb", "heatmap")
+    cmra: bool = True
+    apn: bool = True
+    image_size: Annotated[int, Field(ge=16)] = 224
+    heatmap_size: Annotated[int, Field(ge=16)] = 112
+    heatmap_sigma: PositiveFloat = 0.034  # of the frame's side
+    s3d_width: PositiveFloat = 1.0
+    s3d_depth: tuple[Annotated[int, Field(ge=1, le=2)], Annotated[int, Field(ge=1, le=5)]] = (2, 5)
+    width: Annotated[int, Field(gt=0, multiple_of=2)] = 512
+    layers: PositiveInt = 3
+    heads: PositiveInt = 8
+    expansion: PositiveInt = 4
+    kernel_size: PositiveInt = 31
+    dropout: Share = 0.1
+    norm_momentum: Share = 0.9
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if len(set(self.streams)) < len(self.streams):
+            raise ValueError("streams must differ")
+        if self.width % self.heads:
+            raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
+        if self.kernel_size % 2 == 0:
+            raise ValueError("kernel_size must be odd")
+        return self
+
+    @property
+    def inputs(self) -> frozenset[str]:
+        return frozenset(STREAM_INPUT[stream] for stream in self.streams)
+
+    @property
+    def ensemble_heads(self) -> tuple[str, ...]:
+        """The heads that inference may use. Training validates on the last."""
+        return (*self.streams, "fusion") if len(self.streams) == 2 else self.streams
+
+    @property
+    def pyramid_streams(self) -> tuple[str, ...]:
+        return tuple(stream for stream in self.streams if self.apn and stream in S3D_STREAMS)
+
+    @property
+    def all_heads(self) -> tuple[str, ...]:
+        return (*self.ensemble_heads, *(f"{stream}_apn" for stream in self.pyramid_streams))
+
+
+class AugmentConfig(Settings):
+    stretch: Range = (0.5, 1.5)
+    crop_area: Range = (0.7, 1.0)
+    crop_aspect: Range = (0.75, 1.3)
+    shift: NonNegativeFloat = 0.0
+    rotation: NonNegativeFloat = 0.0
+    colour_probability: Probability = 0.3
+    colour_strength: Share = 0.4
+    keypoint_noise: NonNegativeFloat = 0.0
+
+
+class StageConfig(Settings):
+    epochs: NonNegativeInt = 40
+    learning_rate: PositiveFloat = 1e-3
+    validate_every: PositiveInt = 1
+
+
+class PretrainConfig(StageConfig):
+    noise: PositiveFloat = 0.2
+
+
+class StagesConfig(Settings):
+    pretrain: PretrainConfig = PretrainConfig()
+    rgb: StageConfig = StageConfig()
+    heatmap: StageConfig = StageConfig()
+    keypoints: StageConfig = StageConfig()
+    joint: StageConfig = StageConfig()
+
+
+class BatchConfig(Settings):
+    rows: PositiveInt | None = None
+    row_frames: Annotated[int, Field(ge=8 * STRIDE, multiple_of=STRIDE)] = 512
+    max_clips: PositiveInt = 8
+
+
+class OptimizerConfig(Settings):
+    betas: tuple[Share, Share] = (0.9, 0.998)
+    weight_decay: NonNegativeFloat = 1e-3
+    decoupled_decay: bool = False
+    warmup: Share = 0.0
+    clip_norm: PositiveFloat | None = None
+
+
+class DecodingConfig(Settings):
+    beam_widths: Annotated[tuple[Annotated[int, Field(ge=0, le=256)], ...], Field(min_length=1)] = tuple(
+        range(11)
+    )
+    length_penalties: Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1)] = (0.0, 0.5, 1.0, 1.5, 2.0)
+
+
+class LoggingConfig(Settings):
+    every_steps: PositiveInt = 20
+    checkpoint_seconds: NonNegativeFloat = 300
+
+
+class Config(Settings):
+    name: str = "experiment"
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    data: DataConfig = DataConfig()
+    model: ModelConfig = ModelConfig()
+    augment: AugmentConfig = AugmentConfig()
+    batch: BatchConfig = BatchConfig()
+    optimizer: OptimizerConfig = OptimizerConfig()
+    stages: StagesConfig = StagesConfig()
+    decoding: DecodingConfig = DecodingConfig()
+    logging: LoggingConfig = LoggingConfig()
+
+    @model_validator(mode="after")
+    def _trains_the_final_model(self) -> Self:
+        last = "joint" if len(self.model.streams) == 2 else self.model.streams[0]
+        if getattr(self.stages, last).epochs == 0:
+            raise ValueError(f"stages.{last}.epochs must be at least 1: that stage trains the final model")
+        return self
+
+
+class Preprocessing(Settings):
+    """How a recording becomes a model's input. It is derived from the training corpus."""
+
+    fps: PositiveFloat
+    frame_size: Size  # of the corpus: gives the aspect, and the scale of keypoints that come without video
+    stored_size: Size | None  # None when no stream reads frames
+    keypoint_count: PositiveInt | None  # None when no stream reads keypoints
+
+    @property
+    def aspect(self) -> float:
+        return self.frame_size[0] / self.frame_size[1]
+
+
+class Decoding(Settings):
+    """How log-probabilities become glosses. It is chosen on dev."""
+
+    rule: str  # "mean", "rescore" or a head's name
+    beam_width: NonNegativeInt = 0  # 0 is greedy
+    length_penalty: NonNegativeFloat = 0.0

@@ -1,0 +1,1 @@
+"""A drawn signer, for the demo, tests and benchmarks."""

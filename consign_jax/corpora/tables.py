@@ -1,0 +1,136 @@
+"""A manifest's rows as text, from CSV, TSV or JSON Lines as people save them."""
+
+import csv
+import json
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from consign_jax.errors import UserError
+
+COLUMNS = ("id", "video", "keypoints", "gloss", "text", "signer", "split", "start", "end")
+MAX_BYTES = 512 * 2**20
+MAX_ROWS = 2_000_000
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN_LINES = 50
+
+
+class Row(NamedTuple):
+    number: int
+    cells: dict[str, str]  # by lower-case column name
+    fault: str = ""
+
+
+def read_rows(path: Path) -> Iterator[Row]:
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path} is larger than a manifest may be ({MAX_BYTES >> 20} MiB).")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise UserError(f"{path}, row {line}: this is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    if "\0" in text:
+        raise UserError(f"{path} is not UTF-8 text: it may be UTF-16 or a workbook. Save it as 'CSV UTF-8'.")
+    if text.count("\n") > MAX_ROWS:
+        raise UserError(f"{path} has more rows than a manifest may have ({MAX_ROWS:,}).")
+    lines = [f"{line}\n" for line in text.split("\n")]
+    return _json_rows(lines) if text.lstrip().startswith("{") else _delimited_rows(path, lines)
+
+
+def _json_rows(lines: list[str]) -> Iterator[Row]:
+    for number, line in enumerate(lines, start=1):
+        if not line.strip():
+            continue
+        try:
+            # Numbers stay as they were written: an id of 1.10 is not 1.1.
+            pairs = json.loads(line, parse_int=str, parse_float=str, object_pairs_hook=tuple)
+            if not isinstance(pairs, tuple):
+                raise ValueError("it is not an object")
+            known = [(_column(key), value) for key, value in pairs if _column(key) in COLUMNS]
+            _check_unique([key for key, _ in known])
+            yield Row(number, {key: _json_text(key, value) for key, value in known})
+        except (ValueError, RecursionError) as error:
+            yield Row(number, {}, f"cannot be read as JSON: {error}")
+
+
+def _json_text(key: str, value: Any) -> str:
+    if key == "gloss" and isinstance(value, list) and all(isinstance(item, str) for item in value):
+        value = " ".join(value)
+    if not isinstance(value, str | None):
+        raise ValueError(f"'{key}' must be a string or a number")
+    return (value or "").encode().decode().strip()  # encode() refuses lone surrogates
+
+
+def _delimited_rows(path: Path, lines: list[str]) -> Iterator[Row]:
+    skipped, delimiter, header = _find_header(path, lines)
+    try:
+        _check_unique([name for name in header if name in COLUMNS])
+    except ValueError as error:
+        raise UserError(f"{path}, row {skipped}: {error}. Remove or rename one.") from error
+    body = lines[skipped:]
+    try:
+        records = _parse(body, delimiter)
+    except _BadQuotes as error:
+        # Tab and bar files are often written with no quoting at all, and then a quote is just a character.
+        if delimiter in ",;":
+            message = "a quotation mark is not closed, or is followed by more text"
+            raise UserError(f"{path}, row {skipped + error.args[0]}: {message}.") from error
+        records = [line.split(delimiter) for line in body]
+    for number, record in enumerate(records, start=skipped + 1):
+        cells = [cell.strip() for cell in record]
+        if not any(cells) or [_column(cell) for cell in cells] == header:
+            continue
+        known = {name: cell for name, cell in zip(header, cells, strict=False) if name in COLUMNS}
+        if any(cells[len(header) :]):
+            yield Row(
+                number,
+                {},
+                f"has {len(cells)} cells, the header {len(header)}; quote cells that hold {delimiter!r}",
+            )
+        elif any("\n" in cell and cell.count(delimiter) >= len(header) - 1 for cell in cells):
+            yield Row(number, {}, "a quotation mark runs on into the following rows")
+        else:
+            yield Row(number, known)
+
+
+class _BadQuotes(Exception):
+    pass
+
+
+def _parse(lines: list[str], delimiter: str) -> list[list[str]]:
+    records: list[list[str]] = []
+    try:
+        for record in csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True):
+            records.append(record)
+    except csv.Error as error:
+        raise _BadQuotes(len(records) + 1) from error
+    return records
+
+
+def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
+    """The header's line number, the delimiter and the column names. Titles above the header are passed over."""
+    candidates = []
+    for number, line in enumerate(islice(lines, _HEADER_WITHIN_LINES), start=1):
+        for delimiter in _DELIMITERS:
+            cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
+            header = [_column(cell) for cell in cells]
+            if "video" in header or "keypoints" in header:
+                candidates.append((number, delimiter, header))
+    if not candidates:
+        raise UserError(
+            f"{path} has no header with a 'video' or a 'keypoints' column. "
+            "A manifest starts with a line such as: video,gloss,signer,split"
+        )
+    return max(candidates, key=lambda candidate: len(set(candidate[2]) & set(COLUMNS)))
+
+
+def _column(name: str) -> str:
+    return name.strip().lower()
+
+
+def _check_unique(names: list[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"there are {count} '{name}' columns")

@@ -1,0 +1,130 @@
+"""Combines the heads' outputs into one label sequence per clip."""
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from consign_jax.config import Decoding
+from consign_jax.decoding.beam import beam_search
+from consign_jax.decoding.greedy import greedy_decode
+from consign_jax.ops.ctc import ctc_loss
+from consign_jax.types import Hypothesis
+
+# Log-probabilities [steps, classes], by head and then by clip.
+HeadOutputs = Mapping[str, Sequence[np.ndarray]]
+Labels = tuple[int, ...]
+
+_BATCH_STEPS = 2048
+
+
+def ensemble_rules(heads: Sequence[str]) -> tuple[str, ...]:
+    """The rules that `heads` allow, most robust first."""
+    return ("rescore", "mean", *heads[::-1]) if len(heads) > 1 else tuple(heads)
+
+
+class Decoder:
+    """Decodes the same outputs under many settings, and runs no search twice.
+
+    The rules: a head's name; "mean", of the ensemble's probabilities, as in the paper; and "rescore", which ranks
+    all heads' hypotheses by their likelihood under every head, and so is not hurt when heads spike at different steps.
+    """
+
+    def __init__(self, outputs: HeadOutputs, ensemble: Sequence[str]) -> None:
+        self._outputs = dict(outputs)
+        self._ensemble = ensemble
+        self._candidates: dict[tuple[str, int], list[list[Hypothesis]]] = {}
+
+    def decode(self, settings: Decoding) -> list[Labels]:
+        def penalised(hypothesis: Hypothesis) -> float:
+            # Wu et al., 2016.
+            return hypothesis.log_probability / ((5 + len(hypothesis.labels)) / 6) ** settings.length_penalty
+
+        return [
+            max(found, key=penalised).labels for found in self.candidates(settings.rule, settings.beam_width)
+        ]
+
+    def log_probs(self, rule: str) -> Sequence[np.ndarray]:
+        """The outputs that stand for a rule, step by step."""
+        if rule == "mean" and rule not in self._outputs:
+            by_clip = zip(*(self._outputs[head] for head in self._ensemble), strict=True)
+            self._outputs[rule] = [
+                functools.reduce(np.logaddexp, x) - np.float32(np.log(len(x))) for x in by_clip
+            ]
+        return self._outputs[self._ensemble[-1] if rule == "rescore" else rule]
+
+    def candidates(self, rule: str, width: int) -> list[list[Hypothesis]]:
+        if (rule, width) not in self._candidates:
+            found = self._rescore(width) if rule == "rescore" else _search(self.log_probs(rule), width)
+            self._candidates[rule, width] = found
+        return self._candidates[rule, width]
+
+    def _rescore(self, width: int) -> list[list[Hypothesis]]:
+        by_clip = zip(*(self.candidates(head, width) for head in self._ensemble), strict=True)
+        pools = [sorted({hypothesis.labels for found in heads for hypothesis in found}) for heads in by_clip]
+        scores = [_likelihoods(self._outputs[head], pools) for head in self._ensemble]
+        return [
+            list(map(Hypothesis, pool, np.mean([by_head[clip] for by_head in scores], axis=0).tolist()))
+            for clip, pool in enumerate(pools)
+        ]
+
+
+def _search(log_probs: Sequence[np.ndarray], width: int) -> list[list[Hypothesis]]:
+    if width == 0:
+        return [[Hypothesis(greedy_decode(clip), float(clip.max(-1).sum()))] for clip in log_probs]
+    found: list[list[Hypothesis]] = [[] for _ in log_probs]
+    for clips, padded, lengths in _batches(log_probs):
+        beams = jax.device_get(beam_search(padded, lengths, width))
+        for clip, *columns in zip(clips, *beams, strict=False):
+            for labels, length, score in zip(*columns, strict=True):
+                if score > -np.inf:
+                    found[clip].append(Hypothesis(tuple(labels[:length].tolist()), float(score)))
+    return found
+
+
+def _likelihoods(log_probs: Sequence[np.ndarray], pools: Sequence[Sequence[Labels]]) -> list[np.ndarray]:
+    """The exact log-likelihood of each sequence in each clip's pool."""
+    result = [np.empty(0)] * len(pools)
+    for clips, padded, lengths in _batches(log_probs):
+        count = max(len(pools[clip]) for clip in clips)
+        longest = max(len(labels) for clip in clips for labels in pools[clip])
+        sequences = np.zeros((_bucket(count, 32), len(padded), _bucket(longest, 16)), np.int32)
+        for row, clip in enumerate(clips):
+            for place, labels in enumerate(pools[clip]):
+                sequences[place, row, : len(labels)] = labels
+        losses = np.asarray(_pool_losses(padded, lengths, sequences, count))
+        for row, clip in enumerate(clips):
+            result[clip] = -losses[: len(pools[clip]), row]
+    return result
+
+
+@jax.jit
+def _pool_losses(log_probs: Array, lengths: Array, sequences: Array, count: Array) -> Array:
+    def score(place: Array, losses: Array) -> Array:
+        labels = sequences[place]
+        return losses.at[place].set(ctc_loss(log_probs, lengths, labels, (labels > 0).sum(-1)))
+
+    return jax.lax.fori_loop(0, count, score, jnp.zeros(sequences.shape[:2]))
+
+
+def _batches(log_probs: Sequence[np.ndarray]) -> Iterator[tuple[list[int], np.ndarray, np.ndarray]]:
+    """Clips of similar length, padded to one of a few shapes so that little is compiled."""
+    order = sorted(range(len(log_probs)), key=lambda clip: len(log_probs[clip]))
+    while order:
+        steps = _bucket(len(log_probs[order[-1]]), 64)
+        size = max(1, min(_BATCH_STEPS // steps, _bucket(len(log_probs), 1)))
+        clips = order[-size:]
+        del order[-size:]
+        padded = np.zeros((size, steps, log_probs[0].shape[1]), np.float32)
+        lengths = np.zeros(size, np.int32)
+        for row, clip in enumerate(clips):
+            lengths[row] = len(log_probs[clip])
+            padded[row, : lengths[row]] = log_probs[clip]
+        yield clips, padded, lengths
+
+
+def _bucket(size: int, smallest: int) -> int:
+    return max(smallest, 1 << (size - 1).bit_length())

@@ -1,0 +1,1 @@
+"""Reading video and keypoint files, and writing files safely."""

@@ -1,0 +1,155 @@
+"""Video files and frame folders, as timed BGR frames."""
+
+import itertools
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from natsort import natsorted, ns
+
+from consign_jax.errors import UserError
+
+# FFmpeg would print its own complaints about a file that we go on to report by name.
+os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+os.environ.setdefault("OPENCV_LOG_LEVEL", "ERROR")
+import cv2
+
+IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff"})
+MAX_FRAME_SIDE = 8192
+# Containers round their timestamps to milliseconds.
+_TIME_TOLERANCE = 1e-3
+_SEEK_MARGIN = 1.0
+
+
+class VideoInfo(NamedTuple):
+    size: tuple[int, int]  # width and height, after rotation
+    fps: float | None  # None for a frame folder
+
+
+class Span(NamedTuple):
+    """A stretch of a recording in seconds, with its start and without its end."""
+
+    start: float = 0.0
+    end: float = math.inf
+
+    def has_begun(self, time: float) -> bool:
+        return time >= self.start - _TIME_TOLERANCE
+
+    def is_over(self, time: float) -> bool:
+        return time >= self.end - _TIME_TOLERANCE
+
+    def indices(self, times: np.ndarray) -> slice:
+        return slice(*np.searchsorted(times, np.array(self) - _TIME_TOLERANCE))
+
+
+def frame_files(folder: Path) -> list[Path]:
+    """The images in a folder, in numeric order: `2.png` comes before `10.png`."""
+    names = [path.name for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES]
+    visible = natsorted((name for name in names if not name.startswith(".")), alg=ns.IGNORECASE)
+    if not visible:
+        raise UserError(f"{folder} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))})")
+    return [folder / name for name in visible]
+
+
+def probe(path: Path) -> VideoInfo:
+    if path.is_dir():
+        height, width = _read_image(frame_files(path)[0]).shape[:2]
+        return VideoInfo((width, height), None)
+    with _opened(path) as capture:
+        return VideoInfo(_frame_size(capture), _frame_rate(capture))
+
+
+def timed_frames(path: Path, span: Span, folder_fps: float) -> Iterator[tuple[float, np.ndarray]]:
+    """Each frame in `span`, upright, with its time in seconds."""
+    if path.is_dir():
+        files = frame_files(path)
+        times = np.arange(len(files)) / folder_fps
+        within = span.indices(times)
+        yield from zip(times[within], map(_read_image, files[within]), strict=True)
+        return
+    with _opened(path) as capture:
+        for time in _advance(capture, path, span):
+            decoded, frame = capture.retrieve()
+            if not decoded:
+                raise UserError(f"{path} is damaged at {time:.2f} s")
+            yield time, frame
+
+
+def frame_times(path: Path, folder_fps: float) -> np.ndarray:
+    if path.is_dir():
+        return np.arange(len(frame_files(path))) / folder_fps
+    with _opened(path) as capture:
+        return np.fromiter(_advance(capture, path, Span()), float)
+
+
+def _advance(capture: cv2.VideoCapture, path: Path, span: Span) -> Iterator[float]:
+    """Moves the capture to each frame in `span`, and yields its time."""
+    interval = 1 / (_frame_rate(capture) or 25)
+    time = -interval
+    for index in itertools.count():
+        if not (capture.grab() if index else _grab_before(capture, path, span.start)):
+            break
+        stamp = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+        # Some containers leave frames without a time of their own.
+        time = stamp if stamp > time else time + interval
+        if span.is_over(time):
+            return
+        if span.has_begun(time):
+            yield time
+    if index == 0:
+        raise UserError(f"{path} has no frames that can be decoded")
+    # A file that was cut short still declares its full length. Sound may outlast the picture a little.
+    declared = capture.get(cv2.CAP_PROP_FRAME_COUNT) * interval
+    if time + interval < 0.8 * declared - 0.5:
+        raise UserError(f"{path} is damaged: it stops at {time:.1f} s of {declared:.1f} s")
+
+
+def _grab_before(capture: cv2.VideoCapture, path: Path, start: float) -> bool:
+    """Grabs a frame no later than `start`. Seeking can overshoot at a variable frame rate."""
+    if start > _SEEK_MARGIN:
+        capture.set(cv2.CAP_PROP_POS_MSEC, 1000 * (start - _SEEK_MARGIN))
+        if capture.grab() and 0 < capture.get(cv2.CAP_PROP_POS_MSEC) <= 1000 * start:
+            return True
+        capture.open(str(path.absolute()), cv2.CAP_FFMPEG)
+    return capture.grab()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[cv2.VideoCapture]:
+    if not path.is_file():
+        raise UserError(f"{path} does not exist")
+    # FFmpeg cannot mistake an absolute path for a URL.
+    capture = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
+    try:
+        if not capture.isOpened() or min(_frame_size(capture)) < 1:
+            raise UserError(f"{path} cannot be read as a video")
+        _check_size(path, *_frame_size(capture))
+        yield capture
+    finally:
+        capture.release()
+
+
+def _frame_size(capture: cv2.VideoCapture) -> tuple[int, int]:
+    return int(capture.get(cv2.CAP_PROP_FRAME_WIDTH)), int(capture.get(cv2.CAP_PROP_FRAME_HEIGHT))
+
+
+def _frame_rate(capture: cv2.VideoCapture) -> float | None:
+    fps = capture.get(cv2.CAP_PROP_FPS)
+    return fps if 0 < fps < 1000 else None
+
+
+def _read_image(path: Path) -> np.ndarray:
+    image = cv2.imread(str(path), cv2.IMREAD_COLOR)
+    if image is None:
+        raise UserError(f"{path} cannot be read as an image")
+    _check_size(path, image.shape[1], image.shape[0])
+    return image
+
+
+def _check_size(path: Path, width: int, height: int) -> None:
+    if max(width, height) > MAX_FRAME_SIDE:
+        raise UserError(f"{path} has frames of {width}x{height}; the limit is {MAX_FRAME_SIDE} pixels a side")

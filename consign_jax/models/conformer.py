@@ -1,0 +1,108 @@
+"""The Conformer (Gulati et al., 2020), for one stream or for two that exchange queries."""
+
+from collections.abc import Sequence
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int
+
+from consign_jax.config import ModelConfig
+from consign_jax.models.attention import RelativeAttention
+from consign_jax.models.layers import dense
+from consign_jax.models.norm import MaskedBatchNorm
+from consign_jax.ops.convolution import depthwise_clip_conv
+from consign_jax.ops.packing import PADDING, zero_padding
+
+
+class FeedForward(nn.Module):
+    config: ModelConfig
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, x: Array, *, train: bool) -> Array:
+        dropout = nn.Dropout(self.config.dropout, deterministic=not train)
+        x = nn.LayerNorm(dtype=self.dtype, name="norm")(x)
+        x = dropout(nn.swish(dense(self.config.expansion * self.config.width, self.dtype, name="expand")(x)))
+        return dropout(dense(self.config.width, self.dtype, name="project")(x))
+
+
+class ConvolutionModule(nn.Module):
+    config: ModelConfig
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, x: Array, slots: Array, *, train: bool) -> Array:
+        config = self.config
+        x = nn.LayerNorm(dtype=self.dtype, name="norm")(x)
+        x = nn.glu(dense(2 * config.width, self.dtype, name="expand")(x))
+        kernel = self.param("depthwise", nn.initializers.lecun_uniform(), (config.kernel_size, config.width))
+        x = depthwise_clip_conv(x, kernel.astype(x.dtype), slots)
+        x = nn.swish(
+            MaskedBatchNorm(config.norm_momentum, 1e-5, name="batch_norm")(x, slots != PADDING, train=train)
+        )
+        x = dense(config.width, self.dtype, name="project")(x)
+        return nn.Dropout(config.dropout, deterministic=not train)(x)
+
+
+class ConformerLayer(nn.Module):
+    """One layer, in two halves, so that streams can swap queries in the middle."""
+
+    config: ModelConfig
+    dtype: DTypeLike
+
+    def setup(self) -> None:
+        self.first_feed_forward = FeedForward(self.config, self.dtype)
+        self.attention_norm = nn.LayerNorm(dtype=self.dtype)
+        self.attention = RelativeAttention(self.config.width, self.config.heads, self.dtype)
+        self.dropout = nn.Dropout(self.config.dropout)
+        self.convolution = ConvolutionModule(self.config, self.dtype)
+        self.second_feed_forward = FeedForward(self.config, self.dtype)
+        self.norm = nn.LayerNorm(dtype=self.dtype)
+
+    def begin(self, x: Array, *, train: bool) -> tuple[Array, Array, Array]:
+        """The residual stream, the attention's input and its queries."""
+        x = x + self.first_feed_forward(x, train=train) / 2
+        normed = self.attention_norm(x)
+        return x, normed, self.attention.queries(normed)
+
+    def finish(
+        self, x: Array, normed: Array, queries: Sequence[Array], slots: Array, *, train: bool
+    ) -> Array:
+        x = x + self.dropout(self.attention(normed, slots, queries), deterministic=not train)
+        x = x + self.convolution(x, slots, train=train)
+        return self.norm(x + self.second_feed_forward(x, train=train) / 2)
+
+
+class Conformer(nn.Module):
+    """Encodes `x[R, S, width]`. `slots` numbers each step's clip within its row, with -1 for padding."""
+
+    config: ModelConfig = ModelConfig()
+    dtype: DTypeLike = jnp.float32
+
+    def setup(self) -> None:
+        self.layers = [ConformerLayer(self.config, self.dtype) for _ in range(self.config.layers)]
+
+    def __call__(
+        self, x: Float[Array, "R S D"], slots: Int[Array, "R S"] | None = None, *, train: bool
+    ) -> Array:
+        slots = jnp.zeros(x.shape[:2], int) if slots is None else slots
+        return encode_together([self], [x], slots, train=train)[0]
+
+
+def encode_together(
+    conformers: Sequence[Conformer], inputs: Sequence[Array], slots: Int[Array, "R S"], *, train: bool
+) -> list[Array]:
+    """Cross-Modal Relative Attention: in each layer, every stream's queries read every stream's keys and values.
+
+    It adds no parameters, and for one stream it is the plain Conformer.
+    """
+    streams = [zero_padding(x, slots != PADDING) for x in inputs]
+    for layers in zip(*(conformer.layers for conformer in conformers), strict=True):
+        halves = [layer.begin(x, train=train) for layer, x in zip(layers, streams, strict=True)]
+        queries = [half[2] for half in halves]
+        streams = [
+            layer.finish(x, normed, queries, slots, train=train)
+            for layer, (x, normed, _) in zip(layers, halves, strict=True)
+        ]
+    return streams

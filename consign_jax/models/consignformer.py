@@ -1,0 +1,56 @@
+"""ConSignformer: one or two stream encoders, their fusion network and their pyramids."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from consign_jax.config import S3D_STREAMS, ModelConfig
+from consign_jax.models.conformer import Conformer, encode_together
+from consign_jax.models.front_ends import KeypointFrontEnd, VideoFrontEnd
+from consign_jax.models.inputs import Inputs
+from consign_jax.models.layers import dense
+from consign_jax.models.pyramid import AttentionalPyramid
+from consign_jax.types import STRIDE
+
+
+class ConSignformer(nn.Module):
+    """Returns float32 logits `[R, T/4, classes]` for each head in `config.all_heads`.
+
+    A stream's variables have the same names whether it is alone or one of two, which is how a joint model
+    starts from single-stream ones.
+    """
+
+    classes: int  # glosses, and the blank at 0
+    config: ModelConfig = ModelConfig()
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, inputs: Inputs, *, train: bool) -> dict[str, Float[Array, "R S V"]]:
+        config, slots = self.config, inputs.slots[:, ::STRIDE]
+        embedded, encoded = {}, {}
+        for stream in config.streams:
+            kind = VideoFrontEnd if stream in S3D_STREAMS else KeypointFrontEnd
+            front_end = kind(config, self.dtype, name=f"{stream}_front_end")
+            embedded[stream], maps = front_end(getattr(inputs, stream), inputs.slots, train=train)
+            if stream in config.pyramid_streams:
+                pyramid = AttentionalPyramid(
+                    config.width, config.norm_momentum, self.dtype, name=f"{stream}_apn"
+                )
+                encoded[f"{stream}_apn"] = pyramid(maps, slots, train=train)
+
+        conformers = {
+            head: Conformer(config, self.dtype, name=f"{head}_conformer") for head in config.ensemble_heads
+        }
+        for group in [config.streams] if config.cmra else [(stream,) for stream in config.streams]:
+            outputs = encode_together(
+                [conformers[s] for s in group], [embedded[s] for s in group], slots, train=train
+            )
+            encoded.update(zip(group, outputs, strict=True))
+        if "fusion" in conformers:
+            encoded["fusion"] = conformers["fusion"](jnp.add(*embedded.values()), slots, train=train)
+
+        return {
+            head: dense(self.classes, jnp.float32, name=f"{head}_classifier")(encoded[head])
+            for head in config.all_heads
+        }

@@ -1,0 +1,59 @@
+"""Front ends turn a stream's frames into one vector for every four."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int
+
+from consign_jax.config import ModelConfig
+from consign_jax.models.layers import ClipConv, dense
+from consign_jax.models.norm import MaskedBatchNorm, Standardize
+from consign_jax.models.s3d import S3D
+from consign_jax.ops.heatmaps import Heatmaps
+from consign_jax.ops.packing import PADDING
+
+
+class VideoFrontEnd(nn.Module):
+    """S3D, spatial pooling and a linear layer. It also returns the maps that the pyramid reads."""
+
+    config: ModelConfig
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(
+        self, x: Array | Heatmaps, slots: Int[Array, "R T"], *, train: bool
+    ) -> tuple[Array, tuple[Array, ...]]:
+        config = self.config
+        maps = S3D(config.s3d_width, config.s3d_depth, config.norm_momentum, name="s3d")(
+            x, slots != PADDING, train=train
+        )
+        pooled = maps[-1].mean((2, 3), dtype=jnp.float32)
+        return dense(config.width, self.dtype, name="project")(pooled), maps
+
+
+class KeypointFrontEnd(nn.Module):
+    """Standardised features and their validity, through two strided temporal convolutions."""
+
+    config: ModelConfig
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(
+        self, features: Float[Array, "R T F"], slots: Int[Array, "R T"], *, train: bool
+    ) -> tuple[Array, tuple[Array, ...]]:
+        config = self.config
+        valid = valid_features(features, slots)
+        x = Standardize(name="standardize")(features, valid, train=train)
+        x = dense(config.width, self.dtype, name="embed")(jnp.concatenate([x, valid], -1))
+        for index in range(2):
+            x = nn.Dropout(config.dropout, deterministic=not train)(x)
+            x = ClipConv(config.width, 5, 2, use_bias=False, dtype=self.dtype, name=f"conv{index}")(x, slots)
+            slots = slots[:, ::2]
+            x = nn.swish(
+                MaskedBatchNorm(config.norm_momentum, name=f"norm{index}")(x, slots != PADDING, train=train)
+            )
+        return dense(config.width, self.dtype, name="project")(x), ()
+
+
+def valid_features(features: Float[Array, "R T F"], slots: Int[Array, "R T"]) -> Array:
+    return jnp.isfinite(features) & (slots != PADDING)[..., None]

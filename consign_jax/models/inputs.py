@@ -1,0 +1,63 @@
+"""A packed batch as each stream sees it: augmented in training, and at the model's sizes."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int
+
+from consign_jax.config import AugmentConfig, ModelConfig, Preprocessing
+from consign_jax.ops.augment import random_view, view_frames, view_joints, view_points
+from consign_jax.ops.heatmaps import Heatmaps, gaussian_heatmaps
+from consign_jax.ops.packing import clip_slots
+from consign_jax.ops.pose_features import skeleton_features, track_features
+from consign_jax.types import SKELETON_LAYOUTS, Batch
+
+# The pixel statistics of Kinetics-400, on which the published S3D weights were trained.
+_RGB_MEAN = (0.43216, 0.394666, 0.37645)
+_RGB_STD = (0.22803, 0.22145, 0.216989)
+
+
+class Inputs(NamedTuple):
+    slots: Int[Array, "R T"]  # each frame's clip within its row, or -1
+    rgb: Float[Array, "R T H W 3"] | None = None
+    heatmap: Heatmaps | None = None
+    keypoints: Float[Array, "R T F"] | None = None  # NaN if missing
+
+
+def model_inputs(
+    batch: Batch,
+    config: ModelConfig,
+    preprocessing: Preprocessing,
+    dtype: DTypeLike,
+    augmentation: tuple[Array, AugmentConfig] | None = None,
+) -> Inputs:
+    """`augmentation` is a random key and its settings."""
+    slots = clip_slots(batch.starts, batch.lengths, batch.row_frames)
+    view, points, joints = None, batch.points, batch.joints
+    if augmentation is not None:
+        key, settings = augmentation
+        view_key, noise_key = jax.random.split(key)
+        view = random_view(view_key, slots, batch.starts.shape[1], preprocessing.aspect, settings)
+
+        def jitter(x: Array) -> Array:
+            if not settings.keypoint_noise:
+                return x
+            return x + 2 * settings.keypoint_noise * jax.random.normal(noise_key, x.shape)
+
+        if points is not None:
+            points = jitter(view_points(points, view))
+        if joints is not None:
+            joints = jitter(view_joints(joints, view, preprocessing.aspect))
+
+    rgb = heatmap = features = None
+    if batch.frames is not None:
+        pixels = view_frames(batch.frames, view, config.image_size)
+        rgb = ((pixels - jnp.array(_RGB_MEAN)) / jnp.array(_RGB_STD)).astype(dtype)
+    if points is not None:
+        heatmap = gaussian_heatmaps(points, config.heatmap_size, config.heatmap_sigma, dtype)
+    if joints is not None:
+        is_skeleton = preprocessing.keypoint_count in SKELETON_LAYOUTS
+        features = skeleton_features(joints) if is_skeleton else track_features(joints, slots)
+    return Inputs(slots, rgb, heatmap, features)

@@ -1,0 +1,31 @@
+"""Small layers that several models share."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int
+
+from consign_jax.ops.packing import clip_windows
+
+
+def dense(features: int, dtype: DTypeLike, **options: Any) -> nn.Dense:
+    # Flax's default, a truncated normal, takes far longer to compile than a uniform of the same variance.
+    return nn.Dense(features, dtype=dtype, kernel_init=nn.initializers.lecun_uniform(), **options)
+
+
+class ClipConv(nn.Module):
+    """A temporal convolution that stops at each clip's ends."""
+
+    features: int
+    size: int
+    stride: int = 1
+    use_bias: bool = True
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "R T D"], slots: Int[Array, "R T"]) -> Array:
+        windows = clip_windows(x, slots, self.size)[:, :: self.stride]
+        flat = windows.reshape(*windows.shape[:2], -1)
+        return dense(self.features, self.dtype, use_bias=self.use_bias, name="taps")(flat)

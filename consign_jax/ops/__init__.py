@@ -1,0 +1,1 @@
+"""Pure JAX functions that the models are made of."""

@@ -1,0 +1,104 @@
+"""Augmentation and resizing, inside the jitted step. A clip's pixels and keypoints share one geometry."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, UInt8
+
+from consign_jax.config import AugmentConfig
+from consign_jax.ops.packing import per_position
+
+_LUMA = (0.299, 0.587, 0.114)
+
+
+class View(NamedTuple):
+    """How each frame is looked at, on frames that span -1 to 1.
+
+    The output at position p shows the input at `matrix @ p + centre`.
+    """
+
+    matrix: Float[Array, "R T 2 2"]
+    centre: Float[Array, "R T 2"]
+    colour: Float[Array, "R T 4"]  # factors for brightness, contrast and saturation; a turn of hue in radians
+
+
+def random_view(
+    key: Array, slots: Int[Array, "R T"], clips: int, aspect: float, config: AugmentConfig
+) -> View:
+    """Draws one view for each of the `clips` slots in a row."""
+    draws = jnp.moveaxis(jax.random.uniform(key, (len(slots), clips, 10)), -1, 0)
+    area = config.crop_area[0] + draws[0] * (config.crop_area[1] - config.crop_area[0])
+    shape = config.crop_aspect[0] * (config.crop_aspect[1] / config.crop_aspect[0]) ** draws[1]
+    extent = jnp.stack([jnp.sqrt(area * shape), jnp.sqrt(area / shape)], -1)
+    extent = jnp.minimum(extent, max(1.0, config.crop_area[1] ** 0.5))
+    signed = 2 * draws - 1
+    centre = jnp.stack(list(signed[2:4]), -1) * (jnp.abs(1 - extent) + 2 * config.shift)
+    angle = signed[4] * jnp.radians(config.rotation)
+    cos, sin = jnp.cos(angle), jnp.sin(angle)
+    # A true rotation in pixels, written for axes that span -1 to 1 whatever the frame's aspect.
+    rotation = jnp.stack([jnp.stack([cos, -sin / aspect], -1), jnp.stack([sin * aspect, cos], -1)], -2)
+    strength = jnp.where(draws[5] < config.colour_probability, config.colour_strength, 0)
+    colour = jnp.stack(list(signed[6:10] * strength), -1) * jnp.array([1, 1, 1, jnp.pi / 2]) + jnp.array(
+        [1, 1, 1, 0]
+    )
+    return View(*(per_position(x, slots) for x in (rotation * extent[..., None, :], centre, colour)))
+
+
+def view_frames(frames: UInt8[Array, "R T H W 3"], view: View | None, size: int) -> Array:
+    """Frames as `[R, T, size, size, 3]` in 0..1. With no view they are only resized."""
+    centres = (2 * jnp.arange(size) + 1) / size - 1
+    x, y = centres[None, None, None, :], centres[None, None, :, None]
+    if view is None:
+        return _sample(frames, x, y)
+    matrix, centre = view.matrix[:, :, None, None], view.centre[:, :, None, None]
+    source = matrix[..., 0] * x[..., None] + matrix[..., 1] * y[..., None] + centre
+    return _recolour(_sample(frames, source[..., 0], source[..., 1]), view.colour)
+
+
+def view_points(points: Float[Array, "R T C 2"], view: View) -> Array:
+    """Where points of the input frame appear in the view."""
+    a, b, c, d = (view.matrix[:, :, None, i, j] for i in (0, 1) for j in (0, 1))
+    x, y = jnp.moveaxis(points - view.centre[:, :, None], -1, 0)
+    return jnp.stack([d * x - b * y, a * y - c * x], -1) / (a * d - b * c)[..., None]
+
+
+def view_joints(joints: Float[Array, "R T J 3"], view: View, aspect: float) -> Array:
+    """`view_points` for joints, whose axes share one unit. Depth follows the zoom."""
+    half_frame = jnp.array([aspect, 1])
+    flat = view_points(joints[..., :2] / half_frame, view) * half_frame
+    area = view.matrix[..., 0, 0] * view.matrix[..., 1, 1] - view.matrix[..., 0, 1] * view.matrix[..., 1, 0]
+    return jnp.concatenate([flat, joints[..., 2:] / jnp.sqrt(area)[..., None, None]], -1)
+
+
+def _sample(frames: Array, x: Array, y: Array) -> Array:
+    """Bilinear samples in 0..1. Beyond the frame, its edge continues."""
+    rows, count, height, width, _ = frames.shape
+    x = jnp.clip(((x + 1) * width - 1) / 2, 0, width - 1)
+    y = jnp.clip(((y + 1) * height - 1) / 2, 0, height - 1)
+    left, top = x.astype(jnp.int32), y.astype(jnp.int32)
+    # One word per pixel makes each corner a single gather.
+    words = (frames.astype(jnp.uint32) << jnp.array([0, 8, 16], jnp.uint32)).sum(-1).reshape(rows, count, -1)
+
+    def corner(down: int, right: int) -> Array:
+        index = jnp.minimum(top + down, height - 1) * width + jnp.minimum(left + right, width - 1)
+        word = jnp.take_along_axis(words, index.reshape(*index.shape[:2], -1), axis=2, mode="clip")
+        word = word.reshape(rows, count, *index.shape[2:], 1)
+        return ((word >> jnp.array([0, 8, 16], jnp.uint32)) & 255).astype(jnp.float32)
+
+    across, down = (x - left)[..., None], (y - top)[..., None]
+    upper = corner(0, 0) * (1 - across) + corner(0, 1) * across
+    lower = corner(1, 0) * (1 - across) + corner(1, 1) * across
+    return (upper * (1 - down) + lower * down) / 255
+
+
+def _recolour(pixels: Array, colour: Float[Array, "R T 4"]) -> Array:
+    """All four changes as one affine map of RGB per frame."""
+    brightness, contrast, saturation, hue = (colour[..., i, None, None] for i in range(4))
+    to_grey = jnp.broadcast_to(jnp.array(_LUMA), (3, 3))
+    quarter_turn = jnp.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / 3**0.5
+    chroma = jnp.eye(3) - to_grey
+    turned = jnp.cos(hue) * chroma + jnp.sin(hue) * quarter_turn
+    matrix = (brightness * contrast * (to_grey + saturation * turned))[:, :, None, None]
+    offset = ((1 - contrast) / 2)[..., None]
+    return jnp.clip(sum(matrix[..., i] * pixels[..., i, None] for i in range(3)) + offset, 0, 1)

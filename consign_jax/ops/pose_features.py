@@ -1,0 +1,47 @@
+"""The paper's 443 keypoint features. docs/method.md explains how its text leads to these."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from consign_jax.ops.packing import clip_windows
+
+# Numbered as in MediaPipe Pose, whose landmarks 1 to 22 are joints 0 to 21.
+_BODY_BONES = np.array([
+    (1, 2), (2, 3), (3, 7), (4, 5), (5, 6), (6, 8), (1, 4), (9, 10), (11, 12), (11, 13),
+    (13, 15), (15, 17), (15, 19), (15, 21), (12, 14), (14, 16), (16, 18), (16, 20), (16, 22),
+]) - 1  # fmt: skip
+_PALMS = np.array([(15, 17, 19), (16, 18, 20)]) - 1
+_SHOULDERS, _ELBOWS, _WRISTS = np.array([(11, 12), (13, 14), (15, 16)]) - 1
+_HAND_BONES = np.array([(0 if joint % 4 == 1 else joint - 1, joint) for joint in range(1, 21)])
+_FINGERTIPS = np.arange(4, 21, 4)
+
+
+def skeleton_features(joints: Float[Array, "R T 64 3"]) -> Float[Array, "R T 443"]:
+    """Positions, bone lengths, bone offsets and distances. NaN marks what a missing joint leaves unknown."""
+    body, left, right = jnp.split(joints, [22, 43], axis=2)
+    palms = body[:, :, _PALMS].mean(3)
+    pairs = jnp.stack([palms, body[:, :, _ELBOWS], body[:, :, _WRISTS]], 2)
+    spans = jnp.concatenate([pairs[:, :, :, 0] - pairs[:, :, :, 1], palms - body[:, :, _SHOULDERS]], 2)
+    parts = [_part(body, _BODY_BONES, spans)]
+    parts += [_part(hand, _HAND_BONES, hand[:, :, _FINGERTIPS] - hand[:, :, :1]) for hand in (left, right)]
+    return jnp.concatenate(parts, -1)
+
+
+def track_features(joints: Float[Array, "R T K 3"], slots: Int[Array, "R T"]) -> Float[Array, "R T 6K"]:
+    """Positions and velocities, for points whose meaning is unknown."""
+    positions = joints.reshape(*joints.shape[:2], -1)
+    previous = clip_windows(positions, slots, 3)[:, :, 0]
+    has_previous = clip_windows(jnp.ones_like(positions[..., :1]), slots, 3)[:, :, 0] > 0
+    return jnp.concatenate([positions, jnp.where(has_previous, positions - previous, jnp.nan)], -1)
+
+
+def _part(joints: Array, bones: np.ndarray, spans: Array) -> Array:
+    offsets = joints[:, :, bones[:, 1]] - joints[:, :, bones[:, 0]]
+    pieces = (joints, _length(offsets), offsets, _length(spans))
+    return jnp.concatenate([piece.reshape(*joints.shape[:2], -1) for piece in pieces], -1)
+
+
+def _length(offsets: Array) -> Array:
+    """Measured in the image plane where the layout has no depth."""
+    return jnp.sqrt(offsets[..., 0] ** 2 + offsets[..., 1] ** 2 + jnp.nan_to_num(offsets[..., 2]) ** 2)

@@ -1,0 +1,1 @@
+"""From clips to packed batches, on the host."""

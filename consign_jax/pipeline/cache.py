@@ -1,0 +1,180 @@
+"""The ArrayRecord cache of prepared clips.
+
+A folder holds the clips prepared under one set of settings. Each shard has an index, written after it, that
+names its clips by the state of their source files. So a changed file is a miss, and an unfinished shard is unseen.
+"""
+
+import hashlib
+import json
+import math
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
+
+from consign_jax.config import Preprocessing
+from consign_jax.corpora.corpus import Clip, Corpus, Problem
+from consign_jax.errors import UserError
+from consign_jax.files.atomic import atomic_path, write_json
+from consign_jax.pipeline.extract import extract
+from consign_jax.pipeline.records import Record
+from consign_jax.progress import progress_bar
+
+# Raise this when `extract` or `Record` gives other bytes for the same files.
+_VERSION = 1
+_SHARD_CLIPS = 64
+
+
+class Entry(NamedTuple):
+    shard: Path
+    position: int
+    length: int  # frames
+    digest: str  # of the record's bytes
+
+    def read(self) -> Record:
+        # Opening costs little, and holding every shard open would exhaust a process's file handles.
+        reader = ArrayRecordReader(str(self.shard), "readahead_buffer_size:0,max_parallelism:0")
+        try:
+            return Record.from_bytes(reader.read([self.position])[0])
+        except (RuntimeError, IndexError, ValueError) as error:
+            raise UserError(f"The cache file {self.shard} is damaged. Delete it and run again.") from error
+        finally:
+            if reader.ok():
+                reader.close()
+
+
+@dataclass(frozen=True)
+class PreparedClips:
+    """Clips with their places in the cache. Indexing reads a record."""
+
+    clips: tuple[Clip, ...]
+    entries: tuple[Entry, ...]
+    preprocessing: Preprocessing
+
+    def __len__(self) -> int:
+        return len(self.clips)
+
+    def __getitem__(self, index: int) -> Record:
+        return self.entries[index].read()
+
+    @property
+    def lengths(self) -> list[int]:
+        return [entry.length for entry in self.entries]
+
+    def split(self, name: str) -> "PreparedClips":
+        chosen = [index for index, clip in enumerate(self.clips) if clip.split == name]
+        return PreparedClips(
+            tuple(self.clips[i] for i in chosen), tuple(self.entries[i] for i in chosen), self.preprocessing
+        )
+
+    def fingerprint(self) -> dict[str, str]:
+        """Identifies the clips by content, wherever their files lie."""
+        return {
+            "number of clips": str(len(self)),
+            "splits": _digest([clip.split for clip in self.clips]),
+            "glosses": _digest([clip.glosses for clip in self.clips]),
+            "frames and keypoints": _digest([entry.digest for entry in self.entries]),
+        }
+
+
+def prepare(
+    corpus: Corpus, settings: Preprocessing, cache: Path, workers: int | None = None
+) -> PreparedClips:
+    """Fills the cache with what it lacks, then raises all of the corpus's problems at once."""
+    folder = cache / "clips" / _digest([_VERSION, settings.model_dump()])
+    workers = worker_count(workers)
+    problems: list[Problem] = []
+    stop = threading.Event()
+    with ThreadPoolExecutor(workers) as pool:
+        keys = list(pool.map(lambda clip: _clip_key(clip, settings), corpus.clips))
+        entries = _read_indices(folder)
+        missing = [(key, clip) for key, clip in zip(keys, corpus.clips, strict=True) if key not in entries]
+        size = max(1, min(_SHARD_CLIPS, math.ceil(len(missing) / workers)))
+        shards = [missing[start : start + size] for start in range(0, len(missing), size)]
+        with progress_bar(
+            desc="prepare", unit="clip", total=len(keys), initial=len(keys) - len(missing)
+        ) as bar:
+            try:
+                for found in pool.map(
+                    lambda part: _write_shard(folder, part, settings, bar.update, stop), shards
+                ):
+                    problems += found
+            finally:
+                stop.set()
+    corpus.with_problems(problems).raise_problems()
+    entries = _read_indices(folder) if missing else entries
+    return PreparedClips(corpus.clips, tuple(entries[key] for key in keys), settings)
+
+
+def worker_count(configured: int | None) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return configured or min(16, cores or 1)
+
+
+def _write_shard(
+    folder: Path,
+    clips: Sequence[tuple[str, Clip]],
+    settings: Preprocessing,
+    advance: Callable[[], object],
+    stop: threading.Event,
+) -> list[Problem]:
+    if stop.is_set():
+        return []
+    problems, index = [], []
+    shard = folder / f"{os.urandom(8).hex()}.array_record"
+    with atomic_path(shard) as partial:
+        writer = ArrayRecordWriter(str(partial), "group_size:1,uncompressed")
+        for key, clip in clips:
+            if stop.is_set():
+                break
+            try:
+                record = extract(clip, settings)
+            except (UserError, OSError) as error:
+                problems.append(Problem(clip.row, str(error)))
+            else:
+                data = record.to_bytes()
+                writer.write(data)
+                index.append((key, record.length, hashlib.sha256(data).hexdigest()[:32]))
+            advance()
+        writer.close()
+    if index:
+        write_json(shard.with_suffix(".json"), {"bytes": shard.stat().st_size, "clips": index})
+    else:
+        shard.unlink()
+    return problems
+
+
+def _read_indices(folder: Path) -> dict[str, Entry]:
+    entries = {}
+    for path in folder.glob("[!.]*.json"):
+        shard, index = path.with_suffix(".array_record"), json.loads(path.read_bytes())
+        if shard.is_file() and shard.stat().st_size == index["bytes"]:
+            for position, (key, length, digest) in enumerate(index["clips"]):
+                entries[key] = Entry(shard, position, length, digest)
+    return entries
+
+
+def _clip_key(clip: Clip, settings: Preprocessing) -> str:
+    keypoints = clip.keypoints if settings.keypoint_count else None
+    return _digest([_file_state(clip.video), _file_state(keypoints), clip.span])
+
+
+def _file_state(path: Path | None) -> Any:
+    """Differs after any write: tools can put back a file's modification time, but not its change time."""
+    if path is None:
+        return None
+    try:
+        files = sorted(path.iterdir()) if path.is_dir() else [path]
+        states = [(file.name, file.stat()) for file in files]
+        return str(path.resolve()), [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in states]
+    except (OSError, ValueError):
+        return str(path)
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]

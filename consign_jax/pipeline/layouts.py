@@ -1,0 +1,77 @@
+"""Keypoint layouts, mapped to the heatmap channels and to the skeleton behind the 443 features."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from consign_jax.types import HOLISTIC, TWO_HANDS, WHOLEBODY
+
+_ABSENT = -1
+_HOLISTIC_FACE, _HOLISTIC_HANDS = 33, range(501, 543)
+_WHOLEBODY_HANDS = range(91, 133)
+
+# The 64 joints: MediaPipe Pose's landmarks 1 to 22, the left hand, the right hand.
+_JOINTS = {
+    HOLISTIC: [*range(1, 23), *_HOLISTIC_HANDS],
+    # Eye corners and mouth corners come from the face, and knuckles from the hands.
+    WHOLEBODY: [65, 1, 68, 62, 2, 59, 3, 4, 77, 71, 5, 6, 7, 8, 9, 10, 108, 129, 96, 117, 93, 114, *_WHOLEBODY_HANDS],
+    TWO_HANDS: [*[_ABSENT] * 14, 0, 21, 17, 38, 5, 26, 2, 23, *range(42)],
+}  # fmt: skip
+_SHOULDERS = (10, 11)
+
+# The 79 channels: face outline, hands, mouth, upper body. Each is the midpoint of a pair of points.
+_MESH_OUTLINE = (127, (132, 58), 150, 400, (397, 288), 454, 63, 107, 334, (168, 6), 4, 2, 33, 133, 362, 263)
+_MESH_MOUTH = (61, 37, 267, 291, 314, 84, 78, 13, 308, 14)
+
+
+def _pairs(points: Iterable[int | tuple[int, int]], offset: int = 0) -> np.ndarray:
+    return np.array([np.broadcast_to(point, 2) for point in points]) + offset
+
+
+_CHANNELS = {
+    HOLISTIC: np.concatenate([
+        _pairs(_MESH_OUTLINE, _HOLISTIC_FACE),
+        _pairs(_HOLISTIC_HANDS),
+        _pairs(_MESH_MOUTH, _HOLISTIC_FACE),
+        _pairs((0, 2, 5, 7, 8, 11, 12, 13, 14, 15, 16)),
+    ]),
+    WHOLEBODY: _pairs([*range(23, 69, 3), *_WHOLEBODY_HANDS, *range(71, 90, 2), *range(11)]),
+}  # fmt: skip
+
+
+def positions(keypoints: np.ndarray) -> np.ndarray:
+    """`[T, K, 3]` float32 x, y and depth, with NaN for all that is unknown."""
+    values = np.array(keypoints, np.float32)
+    missing = ~np.isfinite(values[..., :2]).all(-1)
+    # Many extractors write zeros for a point that they did not find.
+    missing |= (values[..., :2] == 0).all(-1)
+    result = np.full((*values.shape[:2], 3), np.nan, np.float32)
+    result[..., :2] = values[..., :2]
+    if values.shape[2] == 3 and values.shape[1] == WHOLEBODY:
+        missing |= values[..., 2] <= 0
+    elif values.shape[2] == 3:
+        result[..., 2] = np.where(np.isfinite(values[..., 2]), values[..., 2], np.nan)
+    result[missing] = np.nan
+    return result
+
+
+def heatmap_points(points: np.ndarray) -> np.ndarray:
+    """`[T, C, 2]`: the 79 channels of a whole-body layout, or else every point."""
+    channels = _CHANNELS.get(points.shape[1])
+    return points[..., :2] if channels is None else points[:, channels, :2].mean(2)
+
+
+def joints(points: np.ndarray) -> np.ndarray:
+    """`[T, 64, 3]` for a known layout, or else every point. Where there are shoulders, they set origin and unit."""
+    index = _JOINTS.get(points.shape[1])
+    if index is None:
+        return points
+    skeleton = np.where(np.equal(index, _ABSENT)[:, None], np.nan, points[:, index])
+    shoulders = skeleton[:, _SHOULDERS, :2]
+    shoulders = shoulders[np.isfinite(shoulders).all((1, 2))]
+    if len(shoulders):
+        width = np.median(np.linalg.norm(shoulders[:, 0] - shoulders[:, 1], axis=-1))
+        skeleton[..., :2] -= np.median(shoulders.mean(1), axis=0)
+        # Shoulders come to about half a frame's height apart, so that augmentation means the same with or without.
+        skeleton /= max(width, 0.05)
+    return skeleton

@@ -1,0 +1,118 @@
+"""Which frames of which clips go where in each batch. A plan is a pure function of its arguments."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from consign_jax.types import GAP, STRIDE, steps_for
+
+_OPEN_ROWS = 8
+
+
+class BatchShape(NamedTuple):
+    rows: int
+    row_frames: int
+    max_clips: int
+
+
+class Piece(NamedTuple):
+    """Frames `first` to `first + count` of a clip, resampled to `frames`."""
+
+    clip: int
+    first: int
+    count: int
+    frames: int
+
+    @property
+    def padded(self) -> int:
+        return STRIDE * steps_for(self.frames)
+
+    def source_frames(self) -> np.ndarray:
+        """The clip's frame for each padded position. The last one repeats."""
+        position = np.minimum(np.arange(self.padded), self.frames - 1)
+        return self.first + (2 * position + 1) * self.count // (2 * self.frames)
+
+
+Rows = Sequence[Sequence[Piece]]
+
+
+def pack(pieces: Iterable[Piece], shape: BatchShape) -> Iterator[Rows]:
+    """Best fit over a few open rows, which fills them well and keeps the order nearly as given."""
+    rows = _fill_rows(pieces, shape)
+    while batch := list(itertools.islice(rows, shape.rows)):
+        yield batch
+
+
+def _fill_rows(pieces: Iterable[Piece], shape: BatchShape) -> Iterator[list[Piece]]:
+    rows: list[list[Piece]] = []
+    free: list[int] = []
+    for piece in pieces:
+        fitting = [i for i, row in enumerate(rows) if free[i] >= piece.padded and len(row) < shape.max_clips]
+        if fitting:
+            best = min(fitting, key=free.__getitem__)
+            rows[best].append(piece)
+            free[best] -= piece.padded + GAP
+            continue
+        if len(rows) == _OPEN_ROWS:
+            fullest = min(range(len(rows)), key=lambda i: (len(rows[i]) < shape.max_clips, free[i]))
+            free.pop(fullest)
+            yield rows.pop(fullest)
+        rows.append([piece])
+        free.append(shape.row_frames - piece.padded - GAP)
+    yield from rows
+
+
+@dataclass(frozen=True)
+class TrainingPlan:
+    batches: Sequence[Rows]
+    epoch_ends: Sequence[int]  # the step count after each epoch
+    too_short: dict[int, int]  # clip -> epochs that it sits out, having too few steps for its labels
+
+
+def plan_training(
+    lengths: Sequence[int],
+    steps_needed: Sequence[int],
+    shape: BatchShape,
+    stretch: tuple[float, float],
+    epochs: int,
+    seed: int,
+) -> TrainingPlan:
+    """Shuffles and stretches the clips anew each epoch. A clip longer than a row is sped up to fit."""
+    batches: list[Rows] = []
+    epoch_ends = []
+    natural, needed = np.asarray(lengths), np.asarray(steps_needed)
+    left_out = np.zeros(len(natural), int)
+    for epoch in range(epochs):
+        random = np.random.default_rng([seed, epoch])
+        stretched = (
+            np.rint(natural * random.uniform(*stretch, len(natural))).astype(int).clip(1, shape.row_frames)
+        )
+        fits = steps_for(np.minimum(natural, stretched)) >= needed
+        left_out += ~fits
+        order = random.permutation(np.flatnonzero(fits)).tolist()
+        batches += pack((Piece(clip, 0, lengths[clip], int(stretched[clip])) for clip in order), shape)
+        epoch_ends.append(len(batches))
+    return TrainingPlan(
+        batches, epoch_ends, {int(clip): int(left_out[clip]) for clip in np.flatnonzero(left_out)}
+    )
+
+
+def windows(clip: int, length: int, row_frames: int) -> list[Piece]:
+    """Covers a clip at its own speed. Windows of a long one overlap by at least a quarter of a row."""
+    if length <= row_frames:
+        return [Piece(clip, 0, length, length)]
+    last = STRIDE * steps_for(length - row_frames)
+    firsts = [*range(0, last, STRIDE * (3 * row_frames // (4 * STRIDE))), last]
+    return [
+        Piece(clip, first, count, count) for first in firsts for count in [min(row_frames, length - first)]
+    ]
+
+
+def plan_evaluation(lengths: Sequence[int], shape: BatchShape) -> list[Rows]:
+    pieces = (
+        piece for clip, length in enumerate(lengths) for piece in windows(clip, length, shape.row_frames)
+    )
+    return list(pack(pieces, shape))

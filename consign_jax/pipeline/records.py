@@ -1,0 +1,41 @@
+"""A clip as the cache stores it: JPEG frames and mapped keypoints, at the corpus's rate and size."""
+
+from typing import NamedTuple
+
+import cv2
+import msgpack
+import numpy as np
+
+_JPEG_QUALITY = 92
+
+
+class Record(NamedTuple):
+    """Its fields are those of a Batch, for one clip."""
+
+    length: int
+    frames: list[bytes] | None = None
+    points: np.ndarray | None = None
+    joints: np.ndarray | None = None
+
+    def to_bytes(self) -> bytes:
+        arrays = [None if x is None else x.astype("<f4").tobytes() for x in (self.points, self.joints)]
+        return msgpack.packb([self.length, self.frames, *arrays])
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Record":
+        length, frames, points, joints = msgpack.unpackb(data)
+
+        def array(raw: bytes | None, axes: int) -> np.ndarray | None:
+            return None if raw is None else np.frombuffer(raw, "<f4").reshape(length, -1, axes)
+
+        return cls(length, frames, array(points, 2), array(joints, 3))
+
+
+def encode_frame(bgr: np.ndarray) -> bytes:
+    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1].tobytes()
+
+
+def decode_frame(data: bytes) -> np.ndarray:
+    rgb = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
+    assert rgb is not None
+    return rgb

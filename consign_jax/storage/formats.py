@@ -1,0 +1,18 @@
+"""The version of what users keep: model folders and workdirs."""
+
+from pathlib import Path
+from typing import Any
+
+from consign_jax.errors import UserError
+
+FORMAT_VERSION = 1
+
+
+def check_format(file: Path, stored: Any) -> None:
+    version = stored.get("format_version") if isinstance(stored, dict) else None
+    if not isinstance(version, int):
+        raise UserError(f"{file} was not written by consign_jax: it has no format_version.")
+    if version > FORMAT_VERSION:
+        raise UserError(
+            f"{file} has format {version}, and this release reads {FORMAT_VERSION}. Upgrade consign_jax."
+        )

@@ -1,0 +1,181 @@
+"""The training loop that every stage runs."""
+
+import math
+import time
+import zlib
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from consign_jax.config import Config
+from consign_jax.errors import UserError, listing
+from consign_jax.ops.devices import by_rows, replicated
+from consign_jax.pipeline.loader import Collator, load_batches
+from consign_jax.pipeline.plan import BatchShape, plan_training
+from consign_jax.progress import log
+from consign_jax.storage.checkpoints import Checkpoints
+from consign_jax.training.monitor import Monitor
+from consign_jax.training.signals import StopRequest, deferred_signals
+from consign_jax.training.stages import Stage
+from consign_jax.training.state import (
+    TrainState,
+    cosine_schedule,
+    initial_state,
+    make_optimizer,
+    make_step,
+    random_key,
+)
+from consign_jax.types import Variables, steps_needed
+
+_MOST_SKIPPED_IN_A_ROW = 25
+
+
+class Best(NamedTuple):
+    """The best weights so far. They are saved with the state, so that the two can never disagree."""
+
+    variables: Variables
+    scores: dict[str, Any]  # with the step; empty before the first validation
+
+
+class StageRun:
+    """Trains one stage, from its last checkpoint if it has one."""
+
+    def __init__(self, stage: Stage, config: Config, shape: BatchShape, folder: Path) -> None:
+        self.stage, self.config, self.shape, self.folder = stage, config, shape, folder
+        self.train, self.dev = stage.clips.split("train"), stage.clips.split("dev")
+        self.seed = zlib.crc32(f"{config.seed} {stage.name}".encode()) >> 1
+        labels = stage.task.labels(self.train)
+        needed = [0] * len(self.train) if labels is None else list(map(steps_needed, labels))
+        self.plan = plan_training(
+            self.train.lengths, needed, shape, config.augment.stretch, stage.settings.epochs, self.seed
+        )
+        self._report_short_clips(needed)
+        self.steps = len(self.plan.batches)
+        self.collator = Collator(self.train, shape, stage.task.inputs, labels, max(map(len, labels or [()])))
+        self.schedule = cosine_schedule(stage.settings.learning_rate, config.optimizer.warmup, self.steps)
+        self.optimizer = make_optimizer(config.optimizer, self.schedule)
+        every = stage.settings.validate_every
+        self.validation_steps = {*self.plan.epoch_ends[every - 1 :: every], self.steps}
+
+    def run(self, inherited: Callable[[], Variables]) -> tuple[Variables, dict[str, Any]]:
+        """Returns the weights that did best on dev, and the stage's results."""
+        with closing(Checkpoints(self.folder / "checkpoints")) as checkpoints:
+            state, best = self._start(checkpoints, inherited)
+            with deferred_signals() as stop:
+                state, best = self._train(state, best, checkpoints, stop)
+                checkpoints.wait()
+        if not best.scores:
+            raise self._diverged("no validation gave a finite score")
+        too_short = {self.train.clips[clip].id: epochs for clip, epochs in self.plan.too_short.items()}
+        return best.variables, {
+            **best.scores,
+            "steps": self.steps,
+            "non_finite_steps": int(state.skipped),
+            "too_short": too_short,
+        }
+
+    def _start(self, checkpoints: Checkpoints, inherited: Callable[[], Variables]) -> tuple[TrainState, Best]:
+        example = self.collator(self.plan.batches[0])
+
+        def fresh_state(key: Any, batch: Any, taken: Variables) -> TrainState:
+            variables = self.stage.task.initialize(key, batch)
+            return initial_state(
+                {name: {**tree, **taken.get(name, {})} for name, tree in variables.items()}, self.optimizer
+            )
+
+        key = random_key(self.seed + 1)
+        if checkpoints.latest_step is None:
+            state = jax.jit(fresh_state, out_shardings=replicated())(key, example, inherited())
+            best = Best(jax.tree.map(np.array, state.variables), {})
+            size = sum(x.size for x in jax.tree.leaves(state.variables["params"]))
+            log.info(
+                f"stage {self.stage.name}: {size:,} parameters, {self.stage.settings.epochs} epochs, {self.steps} steps"
+            )
+            return state, best
+        log.info(f"resuming stage {self.stage.name} at step {checkpoints.latest_step} of {self.steps}")
+        like = jax.eval_shape(fresh_state, key, example, {})
+        arrays, scores = checkpoints.restore({"state": like, "best": like.variables})
+        return jax.device_put(arrays["state"], replicated()), Best(arrays["best"], scores)
+
+    def _train(
+        self, state: TrainState, best: Best, checkpoints: Checkpoints, stop: StopRequest
+    ) -> tuple[TrainState, Best]:
+        first, logging = int(state.step), self.config.logging
+        train_step, key, sharding = (
+            make_step(self.stage.task.loss, self.optimizer),
+            random_key(self.seed),
+            by_rows(),
+        )
+        saved_at = time.monotonic()
+        batches = load_batches(self.plan.batches[first:], self.collator, self.config.data.workers)
+        with (
+            closing(Monitor(self.stage.name, self.folder / "events", first, self.steps)) as monitor,
+            closing(batches),
+        ):
+            previous = None
+            for step, batch in enumerate(monitor.timed(batches), start=first + 1):
+                state, metrics = train_step(state, jax.device_put(batch, sharding), key)
+                # One step stays queued, so the device never idles and a signal is answered promptly.
+                jax.block_until_ready(previous)
+                previous = metrics
+                monitor.record(metrics, int(batch.lengths.sum()))
+                validates = step in self.validation_steps
+                if validates or step == first + 1 or step % logging.every_steps == 0:
+                    monitor.report(step, float(self.schedule(step - 1)))
+                    if int(state.skipped_in_a_row) >= min(_MOST_SKIPPED_IN_A_ROW, self.steps):
+                        raise self._diverged(f"the last {int(state.skipped_in_a_row)} steps were not finite")
+                if validates:
+                    best = self._validate(step, state, best, monitor)
+                stopping = bool(stop)
+                if (
+                    stopping
+                    or step == self.steps
+                    or time.monotonic() - saved_at >= logging.checkpoint_seconds
+                ):
+                    checkpoints.save(step, {"state": state, "best": best.variables}, best.scores)
+                    saved_at = time.monotonic()
+                if stopping:
+                    log.info(f"saving stage {self.stage.name} at step {step}; the same command resumes it")
+                    break
+        return state, best
+
+    def _validate(self, step: int, state: TrainState, best: Best, monitor: Monitor) -> Best:
+        criterion = self.stage.task.criterion
+        scores = self.stage.task.validate(state.variables, self.dev, self.shape, self.config.data.workers)
+        monitor.validated(step, scores)
+        # A tie goes to the later weights, which have trained longer.
+        improved = math.isfinite(scores[criterion]) and scores[criterion] <= best.scores.get(
+            criterion, math.inf
+        )
+        log.info(
+            f"{self.stage.name} step {step}: dev {criterion.upper()} {scores[criterion]:.4g}{' (best)' * improved}"
+        )
+        return (
+            Best(jax.tree.map(np.array, state.variables), {**scores, "best_step": step}) if improved else best
+        )
+
+    def _report_short_clips(self, needed: list[int]) -> None:
+        epochs, lengths = self.stage.settings.epochs, self.train.lengths
+        lines = [
+            f"{self.train.clips[clip]}: {lengths[clip]} frames for {needed[clip]} steps; left out of {count} of {epochs} epochs"
+            for clip, count in sorted(self.plan.too_short.items(), key=lambda item: -item[1])
+        ]
+        cause = "too short for their glosses, at 4 frames a step and after stretching or fitting to a row"
+        if not self.plan.batches:
+            raise UserError(
+                f"All train clips are {cause}:\n{listing(lines)}\nRaise data.fps or batch.row_frames."
+            )
+        if lines:
+            log.warning(
+                f"{self.stage.name}: {len(lines)} clips are {cause}, and give no gradient then:\n{listing(lines)}"
+            )
+
+    def _diverged(self, cause: str) -> UserError:
+        return UserError(
+            f"Stage {self.stage.name} diverged: {cause}. "
+            f"Lower stages.{self.stage.name}.learning_rate or set optimizer.clip_norm, and give a new --workdir."
+        )

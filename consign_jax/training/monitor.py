@@ -1,0 +1,81 @@
+"""A stage's progress bar and TensorBoard curves."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jaxtyping import Array
+from tensorboardX import SummaryWriter
+
+from consign_jax.config_file import flatten
+from consign_jax.progress import log, progress_bar
+
+Item = TypeVar("Item")
+
+
+class Monitor:
+    """Collects each step's metrics on the device, and reads them only when it reports."""
+
+    def __init__(self, name: str, folder: Path, first_step: int, steps: int) -> None:
+        self._name = name
+        # TensorBoard hides what a killed run logged after its last checkpoint.
+        self._writer = SummaryWriter(str(folder.absolute()), purge_step=first_step + 1, flush_secs=10)
+        layout = "{desc}: {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{remaining} left{postfix}]"
+        self._bar = progress_bar(desc=name, total=steps, initial=first_step, bar_format=layout, smoothing=0.1)
+        self._metrics: list[Mapping[str, Array]] = []
+        self.restart_clock()
+
+    def restart_clock(self) -> None:
+        self._since, self._frames, self._waited = time.perf_counter(), 0, 0.0
+
+    def timed(self, batches: Iterable[Item]) -> Iterator[Item]:
+        """Counts the time spent waiting for each batch."""
+        asked = time.perf_counter()
+        for batch in batches:
+            self._waited += time.perf_counter() - asked
+            yield batch
+            asked = time.perf_counter()
+
+    def record(self, metrics: Mapping[str, Array], frames: int) -> None:
+        self._metrics.append(metrics)
+        self._frames += frames
+        self._bar.update()
+
+    def report(self, step: int, learning_rate: float) -> None:
+        history = jax.device_get(self._metrics)
+        elapsed = time.perf_counter() - self._since
+        finite = [metrics for metrics in history if np.isfinite(list(metrics.values())).all()]
+        if len(finite) < len(history):
+            log.warning(
+                f"{self._name}: dropped {len(history) - len(finite)} steps up to step {step}: not finite"
+            )
+        values = {name: np.mean([metrics[name] for metrics in finite or history]) for name in history[0]}
+        speed, waiting = self._frames / elapsed, self._waited / elapsed
+        self._write(
+            "train",
+            step,
+            {**values, "learning_rate": learning_rate, "frames_per_second": speed, "input_wait": waiting},
+        )
+        self._bar.set_postfix_str(
+            f"loss {values['loss']:.3g}, {speed:,.0f} frames/s, input wait {waiting:.0%}", False
+        )
+        self._metrics.clear()
+        self.restart_clock()
+
+    def validated(self, step: int, scores: Mapping[str, Any]) -> None:
+        self._write(
+            "dev", step, {key: value for key, value in flatten(scores) if key.endswith(("wer", "mse"))}
+        )
+        self.restart_clock()
+
+    def close(self) -> None:
+        self._bar.close()
+        self._writer.close()
+
+    def _write(self, group: str, step: int, values: Mapping[str, Any]) -> None:
+        for name, value in values.items():
+            if np.isfinite(value):
+                self._writer.add_scalar(f"{group}/{name}", value, step)

@@ -1,0 +1,77 @@
+"""The recipe as data: each stage's task, its clips, and where its weights come from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from consign_jax.config import Config, ModelConfig, StageConfig
+from consign_jax.models.consignformer import ConSignformer
+from consign_jax.models.denoiser import Denoiser
+from consign_jax.ops.devices import activation_dtype
+from consign_jax.pipeline.cache import PreparedClips
+from consign_jax.training.data import TrainingData
+from consign_jax.training.tasks import Denoising, Recognition, Task
+from consign_jax.types import Variables
+
+
+class Handover(NamedTuple):
+    """The module `source` of an earlier stage's best weights becomes this stage's `target`."""
+
+    stage: str
+    source: str
+    target: str
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    task: Task
+    clips: PreparedClips
+    settings: StageConfig
+    handovers: tuple[Handover, ...] = ()
+
+
+def list_stages(config: Config, data: TrainingData) -> list[Stage]:
+    """The stages that `config` switches on. The last one trains the final model."""
+    stages = []
+    if data.unlabelled is not None:
+        denoiser = Denoiser(config.model, config.stages.pretrain.noise, activation_dtype(config.precision))
+        task = Denoising(denoiser, data.unlabelled.preprocessing, config.augment)
+        stages.append(Stage("pretrain", task, data.unlabelled, config.stages.pretrain))
+
+    def add(name: str, model: ModelConfig) -> None:
+        earlier = {stage.name for stage in stages}
+        handovers = []
+        for head in model.ensemble_heads:
+            if head in earlier:
+                modules = [f"{head}_{part}" for part in ("front_end", "conformer", "classifier")]
+                handovers += [Handover(head, module, module) for module in modules]
+            elif "pretrain" in earlier:
+                handovers.append(Handover("pretrain", "conformer", f"{head}_conformer"))
+        task = recognition_task(config, data, model)
+        stages.append(Stage(name, task, data.labelled, getattr(config.stages, name), tuple(handovers)))
+
+    streams = config.model.streams
+    if len(streams) == 2:
+        for stream in streams:
+            if getattr(config.stages, stream).epochs:
+                add(stream, config.model.model_copy(update={"streams": (stream,), "apn": False}))
+    add("joint" if len(streams) == 2 else streams[0], config.model)
+    return stages
+
+
+def recognition_task(config: Config, data: TrainingData, model: ModelConfig) -> Recognition:
+    module = ConSignformer(data.vocabulary.classes, model, activation_dtype(config.precision))
+    return Recognition(module, data.labelled.preprocessing, config.augment, data.vocabulary)
+
+
+def inherited_variables(stage: Stage, earlier: Mapping[str, Variables]) -> Variables:
+    """The part of a stage's variables that it takes over from the `earlier` stages' best."""
+    return {
+        collection: {
+            target: earlier[name][collection][source]
+            for name, source, target in stage.handovers
+            if collection == "params" or source in earlier[name][collection]
+        }
+        for collection in ("params", "batch_stats")
+    }

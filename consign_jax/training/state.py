@@ -1,0 +1,81 @@
+"""The training state, its optimiser and the pure step that advances it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array
+
+from consign_jax.config import OptimizerConfig
+from consign_jax.ops.devices import by_rows, replicated
+from consign_jax.types import Batch, Variables
+
+# From variables, a batch and a key to the loss, the new batch statistics and named parts of the loss.
+LossFunction = Callable[[Variables, Batch, Array], tuple[Array, tuple[Any, dict[str, Array]]]]
+
+
+class TrainState(NamedTuple):
+    step: Array
+    variables: Variables  # "params" and "batch_stats"
+    optimizer: Any
+    skipped: Array  # steps dropped for not being finite
+    skipped_in_a_row: Array
+
+
+def random_key(seed: int) -> Array:
+    # The default generator takes several times as long to compile.
+    return jax.random.key(seed, impl="rbg")
+
+
+def cosine_schedule(peak: float, warmup: float, steps: int) -> optax.Schedule:
+    return optax.warmup_cosine_decay_schedule(0.0, peak, int(warmup * steps), steps)
+
+
+def make_optimizer(config: OptimizerConfig, schedule: optax.Schedule) -> optax.GradientTransformation:
+    """Adam with the paper's L2 penalty in the gradient, or AdamW."""
+    adam, decay = optax.scale_by_adam(*config.betas), optax.add_decayed_weights(config.weight_decay)
+    return optax.chain(
+        optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
+        *((adam, decay) if config.decoupled_decay else (decay, adam)),
+        optax.scale_by_learning_rate(schedule),
+    )
+
+
+def initial_state(variables: Variables, optimizer: optax.GradientTransformation) -> TrainState:
+    zero = jnp.zeros((), jnp.int32)
+    return TrainState(zero, variables, optimizer.init(variables["params"]), zero, zero)
+
+
+def make_step(
+    loss_function: LossFunction, optimizer: optax.GradientTransformation
+) -> Callable[[TrainState, Batch, Array], tuple[TrainState, dict[str, Array]]]:
+    """The compiled step. Its randomness depends on the key and the step count alone."""
+
+    @functools.partial(
+        jax.jit,
+        donate_argnums=0,
+        in_shardings=(replicated(), by_rows(), replicated()),
+        out_shardings=replicated(),
+    )
+    def step(state: TrainState, batch: Batch, key: Array) -> tuple[TrainState, dict[str, Array]]:
+        def objective(params: Any) -> tuple[Array, Any]:
+            return loss_function(
+                {**state.variables, "params": params}, batch, jax.random.fold_in(key, state.step)
+            )
+
+        params = state.variables["params"]
+        (loss, (statistics, parts)), gradients = jax.value_and_grad(objective, has_aux=True)(params)
+        updates, moments = optimizer.update(gradients, state.optimizer, params)
+        proposed = ({"params": optax.apply_updates(params, updates), "batch_stats": statistics}, moments)
+
+        norm = optax.tree.norm(gradients)
+        finite = jnp.isfinite(loss + norm + optax.tree.norm(statistics))
+        variables, moments = optax.tree.where(finite, proposed, (state.variables, state.optimizer))
+        in_a_row = jnp.where(finite, 0, state.skipped_in_a_row + 1)
+        metrics = {"loss": loss, "gradient_norm": norm, **parts}
+        return TrainState(state.step + 1, variables, moments, state.skipped + ~finite, in_a_row), metrics
+
+    return step
