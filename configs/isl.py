@@ -33,9 +33,7 @@ def get_config() -> ConfigDict:
         keypoint_noise=0.004,
     )
     config.batch.update(row_frames=100, max_clips=4)
-    config.optimizer.update(
-        betas=(0.9, 0.98), weight_decay=0.05, decoupled_decay=True, warmup=0.05, clip_norm=5.0
-    )
+    config.optimizer.update(betas=(0.9, 0.98), weight_decay=0.05, decoupled_decay=True, warmup=0.05, clip_norm=5.0)
     config.stages.pretrain.update(epochs=6, learning_rate=3e-3, validate_every=2)
     config.stages.rgb.update(epochs=20, learning_rate=3e-3, validate_every=2)
     config.stages.heatmap.update(epochs=16, learning_rate=3e-3, validate_every=2)

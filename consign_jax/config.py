@@ -1,10 +1,12 @@
 """Every setting, with its default and its allowed values. docs/configuration.md describes them."""
 
+import os
 from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeFloat,
@@ -31,6 +33,7 @@ def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
 Range = Annotated[tuple[PositiveFloat, PositiveFloat], AfterValidator(_ordered)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Probability = Annotated[float, Field(ge=0, le=1)]
+PathText = Annotated[str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)]
 Size = tuple[PositiveInt, PositiveInt]  # width, height
 
 
@@ -46,14 +49,14 @@ class SyntheticConfig(Settings):
 
 
 class DataConfig(Settings):
-    root: str | None = None
-    pretrain_root: str | None = None
+    root: PathText | None = None
+    pretrain_root: PathText | None = None
     how_to_get: str = ""
     synthetic: SyntheticConfig = SyntheticConfig()
     fps: Annotated[float, Field(gt=0, le=1000)] | None = None
     frame_size: Size | None = None
     dev_share: Annotated[float, Field(gt=0, lt=1)] = 0.1
-    cache: str | None = None
+    cache: PathText | None = None
     workers: PositiveInt | None = None
 
 
@@ -146,9 +149,7 @@ class OptimizerConfig(Settings):
 
 
 class DecodingConfig(Settings):
-    beam_widths: Annotated[tuple[Annotated[int, Field(ge=0, le=256)], ...], Field(min_length=1)] = tuple(
-        range(11)
-    )
+    beam_widths: Annotated[tuple[Annotated[int, Field(ge=0, le=256)], ...], Field(min_length=1)] = tuple(range(11))
     length_penalties: Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1)] = (0.0, 0.5, 1.0, 1.5, 2.0)
 
 

@@ -5,7 +5,7 @@ import runpy
 from collections.abc import Iterator, Mapping
 from importlib import resources
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, TypeAlias, get_args, get_origin
 
 from ml_collections import ConfigDict
 from pydantic import ValidationError
@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from consign_jax.config import Config
 from consign_jax.errors import UserError, listing
 
-ConfigSource = Config | ConfigDict | Mapping[str, Any] | str | Path
+ConfigSource: TypeAlias = Config | ConfigDict | Mapping[str, Any] | str | Path
 
 
 def default_config() -> ConfigDict:
@@ -84,6 +84,6 @@ def _parse(key: str, text: str) -> Any:
     annotation: Any = Config
     for part in key.split("."):
         annotation = annotation.model_fields[part].annotation
-    if tuple in map(get_origin, (annotation, *get_args(annotation))):
+    if any(get_origin(option) is tuple for option in (annotation, *get_args(annotation))):
         return [item.strip(" '\"") for item in text.strip("()[] ").split(",") if item.strip()]
     return text

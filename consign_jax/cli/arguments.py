@@ -4,9 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 _OVERRIDE = "--config."
-_OVERRIDE_HELP = (
-    "Change any setting with --config.KEY=VALUE, for example --config.data.root=corpus/manifest.csv."
-)
+_OVERRIDE_HELP = "Change any setting with --config.KEY=VALUE, for example --config.data.root=corpus/manifest.csv."
 
 
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
@@ -42,9 +40,7 @@ def _parser() -> argparse.ArgumentParser:
         verb = verbs.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if takes_config:
             verb.epilog = _OVERRIDE_HELP
-            verb.add_argument(
-                "--config", required=True, help="a config file, or a bundled one's name such as demo"
-            )
+            verb.add_argument("--config", required=True, help="a config file, or a bundled one's name such as demo")
         else:
             verb.add_argument("model", help="a model folder, or the workdir that holds one")
         return verb
@@ -60,14 +56,8 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
 
     transcribe = add("transcribe", "recognise the glosses in recordings", takes_config=False)
-    transcribe.add_argument(
-        "files", nargs="+", metavar="file", help="a video, a frame folder or .npy keypoints"
-    )
-    transcribe.add_argument(
-        "--keypoints", help="the video's .npy file, or a folder with a NAME.npy for each video"
-    )
-    transcribe.add_argument(
-        "--format", choices=("text", "json"), default="text", help="json adds times and confidence"
-    )
+    transcribe.add_argument("files", nargs="+", metavar="file", help="a video, a frame folder or .npy keypoints")
+    transcribe.add_argument("--keypoints", help="the video's .npy file, or a folder with a NAME.npy for each video")
+    transcribe.add_argument("--format", choices=("text", "json"), default="text", help="json adds times and confidence")
     transcribe.add_argument("--out", help="write to this new file instead of printing")
     return parser

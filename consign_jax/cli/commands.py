@@ -40,11 +40,7 @@ def _train(arguments: Namespace) -> None:
     workdir = Workdir.of(config, arguments.workdir)
     results = train(config, workdir.path)
     suffix = " (synthetic)" if results["synthetic"] else ""
-    print(
-        "\n\n".join(
-            score_table(split + suffix, results[split]) for split in ("dev", "test") if split in results
-        )
-    )
+    print("\n\n".join(score_table(split + suffix, results[split]) for split in ("dev", "test") if split in results))
     print(f"\nThe model is in {workdir.model}, and these scores are in {workdir.results}.")
     if results["synthetic"]:
         _show_example(workdir.path, corpus)
@@ -103,11 +99,7 @@ def _transcribe(arguments: Namespace) -> int:
     from consign_jax.inference.recognizer import load
 
     recognizer, status = load(arguments.model), 0
-    with (
-        Path(arguments.out).open("x", encoding="utf-8")
-        if arguments.out
-        else nullcontext(sys.stdout) as output
-    ):
+    with Path(arguments.out).open("x", encoding="utf-8") if arguments.out else nullcontext(sys.stdout) as output:
         for file in files:
             name = Path(file).name if Path(file).is_dir() else Path(file).stem
             try:

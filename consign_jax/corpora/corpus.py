@@ -58,12 +58,8 @@ class Corpus:
 
     def needing_glosses(self) -> "Corpus":
         if self.clips and not any(clip.glosses for clip in self.clips):
-            raise UserError(
-                f"{self.source} has no glosses. Recognition needs them, in a column named 'gloss'."
-            )
-        return self.with_problems(
-            Problem(clip.row, "the gloss is empty") for clip in self.clips if not clip.glosses
-        )
+            raise UserError(f"{self.source} has no glosses. Recognition needs them, in a column named 'gloss'.")
+        return self.with_problems(Problem(clip.row, "the gloss is empty") for clip in self.clips if not clip.glosses)
 
     def raise_problems(self) -> None:
         if self.problems:
@@ -76,9 +72,7 @@ class Corpus:
         train = self.split("train")
         if len(train) < (1 if self.split("dev") else 2):
             self.raise_problems()
-            raise UserError(
-                f"{self.source} has {len(train)} train clips. It needs one for train and one for dev."
-            )
+            raise UserError(f"{self.source} has {len(train)} train clips. It needs one for train and one for dev.")
         if self.split("dev"):
             return self
         shuffled = sorted(train, key=lambda clip: hashlib.sha256(f"{seed} {clip.id}".encode()).digest())

@@ -24,9 +24,7 @@ def read_manifest(path: Path) -> Corpus:
             problems.append(Problem(row.number, str(error)))
             continue
         if clip.id in clips:
-            problems.append(
-                Problem(row.number, f"the id {clip.id!r} is already used by row {clips[clip.id].row}")
-            )
+            problems.append(Problem(row.number, f"the id {clip.id!r} is already used by row {clips[clip.id].row}"))
         else:
             clips[clip.id] = clip
     if not rows:

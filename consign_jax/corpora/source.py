@@ -16,9 +16,7 @@ def open_corpus(source: str | Path) -> Corpus:
         raise UserError(f"There is no corpus at {path}: it does not exist.")
     manifests = sorted(entry for entry in path.iterdir() if entry.name.lower() in MANIFEST_NAMES)
     if len(manifests) > 1:
-        raise UserError(
-            f"{path} holds {' and '.join(entry.name for entry in manifests)}. Give the path of one."
-        )
+        raise UserError(f"{path} holds {' and '.join(entry.name for entry in manifests)}. Give the path of one.")
     if not manifests:
         raise UserError(f"{path} holds no manifest.csv. docs/corpora.md shows how to write one.")
     return read_manifest(manifests[0])

@@ -71,41 +71,34 @@ def _delimited_rows(path: Path, lines: list[str]) -> Iterator[Row]:
         raise UserError(f"{path}, row {skipped}: {error}. Remove or rename one.") from error
     body = lines[skipped:]
     try:
-        records = _parse(body, delimiter)
+        records = _parse_quoted(body, delimiter, len(header))
     except _BadQuotes as error:
         # Tab and bar files are often written with no quoting at all, and then a quote is just a character.
         if delimiter in ",;":
-            message = "a quotation mark is not closed, or is followed by more text"
-            raise UserError(f"{path}, row {skipped + error.args[0]}: {message}.") from error
+            raise UserError(f"{path}, row {skipped + error.args[0]}: a quotation mark {error.args[1]}.") from error
         records = [line.split(delimiter) for line in body]
     for number, record in enumerate(records, start=skipped + 1):
         cells = [cell.strip() for cell in record]
-        if not any(cells) or [_column(cell) for cell in cells] == header:
-            continue
-        known = {name: cell for name, cell in zip(header, cells, strict=False) if name in COLUMNS}
         if any(cells[len(header) :]):
-            yield Row(
-                number,
-                {},
-                f"has {len(cells)} cells, the header {len(header)}; quote cells that hold {delimiter!r}",
-            )
-        elif any("\n" in cell and cell.count(delimiter) >= len(header) - 1 for cell in cells):
-            yield Row(number, {}, "a quotation mark runs on into the following rows")
-        else:
-            yield Row(number, known)
+            fault = f"has {len(cells)} cells, the header {len(header)}; quote cells that hold {delimiter!r}"
+            yield Row(number, {}, fault)
+        elif any(cells) and [_column(cell) for cell in cells] != header:
+            yield Row(number, {name: cell for name, cell in zip(header, cells, strict=False) if name in COLUMNS})
 
 
 class _BadQuotes(Exception):
-    pass
+    """Its arguments are the record's number and what is wrong."""
 
 
-def _parse(lines: list[str], delimiter: str) -> list[list[str]]:
+def _parse_quoted(lines: list[str], delimiter: str, columns: int) -> list[list[str]]:
     records: list[list[str]] = []
     try:
         for record in csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True):
+            if any("\n" in cell and cell.count(delimiter) >= max(1, columns - 1) for cell in record):
+                raise _BadQuotes(len(records) + 1, "runs on into the following rows")
             records.append(record)
     except csv.Error as error:
-        raise _BadQuotes(len(records) + 1) from error
+        raise _BadQuotes(len(records) + 1, "is not closed, or is followed by more text") from error
     return records
 
 

@@ -44,10 +44,7 @@ def beam_search(log_probs: Float[Array, "B S V"], lengths: Int[Array, "B"], widt
         return jax.tree.map(lambda new, old: jnp.where(is_real, new, old), extended, prefixes)
 
     final = jax.lax.fori_loop(
-        0,
-        lengths.max(),
-        lambda step, prefixes: jax.vmap(advance)(prefixes, log_probs[:, step], step < lengths),
-        empty,
+        0, lengths.max(), lambda step, prefixes: jax.vmap(advance)(prefixes, log_probs[:, step], step < lengths), empty
     )
     return Beams(final.labels, final.lengths, jnp.logaddexp(final.ending_in_blank, final.ending_in_label))
 
@@ -75,9 +72,7 @@ def _extend(prefixes: _Prefixes, log_probs: Float[Array, "V"]) -> _Prefixes:
     is_held = (is_parent[:, :, None] & (last[:, None] == candidates)).any(1)
     new = jnp.where(is_held, -jnp.inf, grown_by(candidates))
 
-    scores, chosen = jax.lax.top_k(
-        jnp.concatenate([jnp.logaddexp(kept_in_blank, kept_in_label), new.ravel()]), width
-    )
+    scores, chosen = jax.lax.top_k(jnp.concatenate([jnp.logaddexp(kept_in_blank, kept_in_label), new.ravel()]), width)
     is_new = chosen >= width
     source, column = jnp.divmod(jnp.maximum(chosen - width, 0), len(candidates))
     source = jnp.where(is_new, source, chosen)

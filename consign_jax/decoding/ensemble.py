@@ -43,17 +43,13 @@ class Decoder:
             # Wu et al., 2016.
             return hypothesis.log_probability / ((5 + len(hypothesis.labels)) / 6) ** settings.length_penalty
 
-        return [
-            max(found, key=penalised).labels for found in self.candidates(settings.rule, settings.beam_width)
-        ]
+        return [max(found, key=penalised).labels for found in self.candidates(settings.rule, settings.beam_width)]
 
     def log_probs(self, rule: str) -> Sequence[np.ndarray]:
         """The outputs that stand for a rule, step by step."""
         if rule == "mean" and rule not in self._outputs:
             by_clip = zip(*(self._outputs[head] for head in self._ensemble), strict=True)
-            self._outputs[rule] = [
-                functools.reduce(np.logaddexp, x) - np.float32(np.log(len(x))) for x in by_clip
-            ]
+            self._outputs[rule] = [functools.reduce(np.logaddexp, x) - np.float32(np.log(len(x))) for x in by_clip]
         return self._outputs[self._ensemble[-1] if rule == "rescore" else rule]
 
     def candidates(self, rule: str, width: int) -> list[list[Hypothesis]]:

@@ -28,7 +28,5 @@ def _choose_split(corpus: Corpus, asked: str | None) -> str:
     name = asked or (present[0] if len(present) == 1 else "test")
     if SPLIT_NAMES.get(name.lower()) not in present:
         corpus.raise_problems()
-        raise UserError(
-            f"{corpus.source} has no {name} split. Give --split with one of: {', '.join(present)}."
-        )
+        raise UserError(f"{corpus.source} has no {name} split. Give --split with one of: {', '.join(present)}.")
     return SPLIT_NAMES[name.lower()]

@@ -16,9 +16,7 @@ from consign_jax.text.vocabulary import Vocabulary
 class Scorer:
     """References are compared as text, so a gloss that the vocabulary lacks stays in them as an error."""
 
-    def __init__(
-        self, clips: Sequence[Clip], outputs: HeadOutputs, vocabulary: Vocabulary, model: ModelConfig
-    ) -> None:
+    def __init__(self, clips: Sequence[Clip], outputs: HeadOutputs, vocabulary: Vocabulary, model: ModelConfig) -> None:
         self._clips, self._vocabulary, self._model = clips, vocabulary, model
         self._decoder = Decoder(outputs, model.ensemble_heads)
         self._references = [clip.glosses for clip in clips]
@@ -28,12 +26,7 @@ class Scorer:
 
     def listing(self, decoding: Decoding) -> list[dict[str, str]]:
         return [
-            {
-                "id": clip.id,
-                "signer": clip.signer,
-                "reference": " ".join(clip.glosses),
-                "gloss": " ".join(found),
-            }
+            {"id": clip.id, "signer": clip.signer, "reference": " ".join(clip.glosses), "gloss": " ".join(found)}
             for clip, found in zip(self._clips, self.hypotheses(decoding), strict=True)
         ]
 
@@ -42,29 +35,21 @@ class Scorer:
 
     def head_scores(self, decoding: Decoding) -> dict[str, dict[str, Any]]:
         """Each head alone, with the same search."""
-        return {
-            head: self.score(decoding.model_copy(update={"rule": head})) for head in self._model.all_heads
-        }
+        return {head: self.score(decoding.model_copy(update={"rule": head})) for head in self._model.all_heads}
 
     def report(self, decoding: Decoding) -> dict[str, Any]:
         by_signer = defaultdict(list)
         for clip, hypothesis in zip(self._clips, self.hypotheses(decoding), strict=True):
             if clip.signer:
                 by_signer[clip.signer].append((clip.glosses, hypothesis))
-        signers = {
-            signer: word_error_rate(*zip(*by_signer[signer], strict=True)) for signer in sorted(by_signer)
-        }
+        signers = {signer: word_error_rate(*zip(*by_signer[signer], strict=True)) for signer in sorted(by_signer)}
         return {**self.score(decoding), "heads": self.head_scores(decoding), "signers": signers}
 
     def sweep(self, config: DecodingConfig) -> dict[Decoding, float]:
         """The WER of every setting, in the order that ties should go: robust rules, then plain and cheap searches."""
         grid = itertools.product(
-            ensemble_rules(self._model.ensemble_heads),
-            sorted(config.length_penalties),
-            sorted(config.beam_widths),
+            ensemble_rules(self._model.ensemble_heads), sorted(config.length_penalties), sorted(config.beam_widths)
         )
-        settings = [
-            Decoding(rule=rule, beam_width=width, length_penalty=penalty) for rule, penalty, width in grid
-        ]
+        settings = [Decoding(rule=rule, beam_width=width, length_penalty=penalty) for rule, penalty, width in grid]
         with progress_bar(iterable=settings, desc="tune decoding", leave=False) as bar:
             return {decoding: self.score(decoding)["wer"] for decoding in bar}

@@ -13,7 +13,5 @@ def score_table(title: str, report: Mapping[str, Any]) -> str:
     width = max(len(name) for name, _ in rows)
     lines = [f"{'':{width}}   WER %    sub    del    ins  words   ({report['protocol']} protocol)"]
     for name, score in rows:
-        lines.append(
-            f"{name:{width}}{score['wer']:8.2f}" + "".join(f"{score[count]:7d}" for count in _COUNTS)
-        )
+        lines.append(f"{name:{width}}{score['wer']:8.2f}" + "".join(f"{score[count]:7d}" for count in _COUNTS))
     return "\n".join(lines)

@@ -62,21 +62,13 @@ def join_windows(windows: dict[int, np.ndarray]) -> np.ndarray:
     firsts = sorted(windows)
     ends = [first + len(windows[first]) for first in firsts]
     cuts = [0, *((first + end) // 2 for first, end in zip(firsts[1:], ends, strict=False)), ends[-1]]
-    return np.concatenate(
-        [windows[first][cuts[i] - first : cuts[i + 1] - first] for i, first in enumerate(firsts)]
-    )
+    return np.concatenate([windows[first][cuts[i] - first : cuts[i + 1] - first] for i, first in enumerate(firsts)])
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _forward(
-    model: ConSignformer,
-    preprocessing: Preprocessing,
-    heads: tuple[str, ...],
-    variables: Variables,
-    batch: Batch,
+    model: ConSignformer, preprocessing: Preprocessing, heads: tuple[str, ...], variables: Variables, batch: Batch
 ) -> dict[str, Array]:
-    logits = model.apply(
-        variables, model_inputs(batch, model.config, preprocessing, model.dtype), train=False
-    )
+    logits = model.apply(variables, model_inputs(batch, model.config, preprocessing, model.dtype), train=False)
     assert isinstance(logits, dict)
     return {head: jax.nn.log_softmax(logits[head]) for head in heads}

@@ -44,16 +44,12 @@ class Recognizer:
         card = self.card
         record = extract(self._clip(Path(file), Path(keypoints) if keypoints else None), card.preprocessing)
         ensemble, rule = card.architecture.ensemble_heads, card.decoding.rule
-        decoder = Decoder(
-            self.log_probs([record], [record.length], [rule] if rule in ensemble else ensemble), ensemble
-        )
+        decoder = Decoder(self.log_probs([record], [record.length], [rule] if rule in ensemble else ensemble), ensemble)
         [labels], [log_probs] = decoder.decode(card.decoding), decoder.log_probs(rule)
         glosses = time_glosses(labels, log_probs, self.vocabulary, record.length, card.preprocessing.fps)
         return Transcript(str(file), glosses)
 
-    def log_probs(
-        self, records: Records, lengths: Sequence[int], heads: Sequence[str]
-    ) -> dict[str, list[np.ndarray]]:
+    def log_probs(self, records: Records, lengths: Sequence[int], heads: Sequence[str]) -> dict[str, list[np.ndarray]]:
         """Little input gets a short row, of one of a few lengths."""
         needed = sum(lengths) + (GAP + STRIDE) * (len(lengths) - 1)
         row_frames = min(self.card.row_frames, max(_SHORTEST_ROW, 1 << (needed - 1).bit_length()))

@@ -49,7 +49,5 @@ def time_glosses(
             end=round(min(bounds[index + 1], spike.stop * seconds + 1), 3),
             confidence=round(float(np.exp(log_probs[spike, label].max())), 4),
         )
-        for index, (gloss, label, spike) in enumerate(
-            zip(vocabulary.decode(labels), labels, spikes, strict=True)
-        )
+        for index, (gloss, label, spike) in enumerate(zip(vocabulary.decode(labels), labels, spikes, strict=True))
     )

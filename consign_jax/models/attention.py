@@ -46,9 +46,7 @@ class RelativeAttention(nn.Module):
         steps = x.shape[1]
         distances = self._split(self.position(sinusoids(np.arange(steps - 1, -steps - 1, -1), self.width)))
         by_content = jnp.einsum("nrihd,rjhd->nrhij", stacked + self.content_bias.astype(self.dtype), keys)
-        by_distance = jnp.einsum(
-            "nrihd,phd->nrhip", stacked + self.position_bias.astype(self.dtype), distances
-        )
+        by_distance = jnp.einsum("nrihd,phd->nrhip", stacked + self.position_bias.astype(self.dtype), distances)
         scores = (by_content.astype(jnp.float32) + _by_key(by_distance)) / keys.shape[-1] ** 0.5
         same_clip = (slots[:, :, None] == slots[:, None, :])[:, None]
         weights = nn.softmax(jnp.where(same_clip, scores, -1e30)).sum(0).astype(self.dtype)

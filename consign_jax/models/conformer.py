@@ -38,9 +38,7 @@ class ConvolutionModule(nn.Module):
         x = nn.glu(dense(2 * config.width, self.dtype, name="expand")(x))
         kernel = self.param("depthwise", nn.initializers.lecun_uniform(), (config.kernel_size, config.width))
         x = depthwise_clip_conv(x, kernel.astype(x.dtype), slots)
-        x = nn.swish(
-            MaskedBatchNorm(config.norm_momentum, 1e-5, name="batch_norm")(x, slots != PADDING, train=train)
-        )
+        x = nn.swish(MaskedBatchNorm(config.norm_momentum, 1e-5, name="batch_norm")(x, slots != PADDING, train=train))
         x = dense(config.width, self.dtype, name="project")(x)
         return nn.Dropout(config.dropout, deterministic=not train)(x)
 
@@ -66,9 +64,7 @@ class ConformerLayer(nn.Module):
         normed = self.attention_norm(x)
         return x, normed, self.attention.queries(normed)
 
-    def finish(
-        self, x: Array, normed: Array, queries: Sequence[Array], slots: Array, *, train: bool
-    ) -> Array:
+    def finish(self, x: Array, normed: Array, queries: Sequence[Array], slots: Array, *, train: bool) -> Array:
         x = x + self.dropout(self.attention(normed, slots, queries), deterministic=not train)
         x = x + self.convolution(x, slots, train=train)
         return self.norm(x + self.second_feed_forward(x, train=train) / 2)
@@ -83,9 +79,7 @@ class Conformer(nn.Module):
     def setup(self) -> None:
         self.layers = [ConformerLayer(self.config, self.dtype) for _ in range(self.config.layers)]
 
-    def __call__(
-        self, x: Float[Array, "R S D"], slots: Int[Array, "R S"] | None = None, *, train: bool
-    ) -> Array:
+    def __call__(self, x: Float[Array, "R S D"], slots: Int[Array, "R S"] | None = None, *, train: bool) -> Array:
         slots = jnp.zeros(x.shape[:2], int) if slots is None else slots
         return encode_together([self], [x], slots, train=train)[0]
 

@@ -34,18 +34,12 @@ class ConSignformer(nn.Module):
             front_end = kind(config, self.dtype, name=f"{stream}_front_end")
             embedded[stream], maps = front_end(getattr(inputs, stream), inputs.slots, train=train)
             if stream in config.pyramid_streams:
-                pyramid = AttentionalPyramid(
-                    config.width, config.norm_momentum, self.dtype, name=f"{stream}_apn"
-                )
+                pyramid = AttentionalPyramid(config.width, config.norm_momentum, self.dtype, name=f"{stream}_apn")
                 encoded[f"{stream}_apn"] = pyramid(maps, slots, train=train)
 
-        conformers = {
-            head: Conformer(config, self.dtype, name=f"{head}_conformer") for head in config.ensemble_heads
-        }
+        conformers = {head: Conformer(config, self.dtype, name=f"{head}_conformer") for head in config.ensemble_heads}
         for group in [config.streams] if config.cmra else [(stream,) for stream in config.streams]:
-            outputs = encode_together(
-                [conformers[s] for s in group], [embedded[s] for s in group], slots, train=train
-            )
+            outputs = encode_together([conformers[s] for s in group], [embedded[s] for s in group], slots, train=train)
             encoded.update(zip(group, outputs, strict=True))
         if "fusion" in conformers:
             encoded["fusion"] = conformers["fusion"](jnp.add(*embedded.values()), slots, train=train)

@@ -39,9 +39,7 @@ class Denoiser(nn.Module):
         assert inputs.keypoints is not None
         valid = valid_features(inputs.keypoints, inputs.slots)
         clean = Standardize(name="standardize")(inputs.keypoints, valid, train=train)
-        noisy = jnp.where(
-            valid, clean + self.noise * jax.random.normal(self.make_rng("noise"), clean.shape), 0
-        )
+        noisy = jnp.where(valid, clean + self.noise * jax.random.normal(self.make_rng("noise"), clean.shape), 0)
         x = dense(self.config.width, self.dtype, name="embed")(noisy)
         x = Conformer(self.config, self.dtype, name="conformer")(x, inputs.slots, train=train)
         # Predicting a correction spares a Conformer narrower than the features from having to copy them.

@@ -49,9 +49,7 @@ class KeypointFrontEnd(nn.Module):
             x = nn.Dropout(config.dropout, deterministic=not train)(x)
             x = ClipConv(config.width, 5, 2, use_bias=False, dtype=self.dtype, name=f"conv{index}")(x, slots)
             slots = slots[:, ::2]
-            x = nn.swish(
-                MaskedBatchNorm(config.norm_momentum, name=f"norm{index}")(x, slots != PADDING, train=train)
-            )
+            x = nn.swish(MaskedBatchNorm(config.norm_momentum, name=f"norm{index}")(x, slots != PADDING, train=train))
         return dense(config.width, self.dtype, name="project")(x), ()
 
 

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 from consign_jax.models.layers import ClipConv, dense
 from consign_jax.models.s3d import ConvUnit
 from consign_jax.ops.packing import PADDING
+from consign_jax.ops.pooling import first_maximum
 
 
 class AttentionalPyramid(nn.Module):
@@ -21,37 +22,29 @@ class AttentionalPyramid(nn.Module):
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
-    def __call__(
-        self, maps: Sequence[Array], slots: Int[Array, "R S"], *, train: bool
-    ) -> Float[Array, "R S D"]:
+    def __call__(self, maps: Sequence[Array], slots: Int[Array, "R S"], *, train: bool) -> Float[Array, "R S D"]:
         """`maps` are `[R, T, H, W, C]`, finest first, each with S or a multiple of S frames."""
         mask = slots != PADDING
         levels = []
         for index, level in enumerate(maps):
             # Clips start and end on whole steps, so these windows never straddle two.
-            x = level.reshape(*slots.shape, -1, *level.shape[2:]).max(2)
+            ratio = level.shape[1] // slots.shape[1]
+            x = first_maximum(level[:, offset::ratio] for offset in range(ratio))
             halvings = len(maps) - 1 - index
             for step in range(halvings):
                 unit = ConvUnit(x.shape[-1], "space", 3, 2, self.momentum, name=f"level{index}_reduce{step}")
                 x = unit(x, mask, train=train)
-            x = ConvUnit(self.width, momentum=self.momentum, name=f"level{index}_lateral")(
-                x, mask, train=train
-            )
+            x = ConvUnit(self.width, momentum=self.momentum, name=f"level{index}_lateral")(x, mask, train=train)
             x = x.mean((2, 3), dtype=jnp.float32).astype(self.dtype)
             levels.append(ClipConv(self.width, 3, dtype=self.dtype, name=f"level{index}_temporal")(x, slots))
 
         top_down = list(accumulate(levels[::-1]))[::-1]
         bottom_up = levels[:1]
         for index, level in enumerate(levels[1:], start=1):
-            rising = ClipConv(self.width, 3, dtype=self.dtype, name=f"level{index}_rising")(
-                bottom_up[-1], slots
-            )
+            rising = ClipConv(self.width, 3, dtype=self.dtype, name=f"level{index}_rising")(bottom_up[-1], slots)
             bottom_up.append(level + rising)
 
-        flows = [
-            self._attend("top_down", top_down, mask, train),
-            self._attend("bottom_up", bottom_up, mask, train),
-        ]
+        flows = [self._attend("top_down", top_down, mask, train), self._attend("bottom_up", bottom_up, mask, train)]
         x = dense(self.width, self.dtype, name="project")(jnp.concatenate(flows, -1))
         x = nn.LayerNorm(dtype=self.dtype, name="norm")(x)
         return nn.relu(ClipConv(self.width, 3, dtype=self.dtype, name="temporal")(x, slots))

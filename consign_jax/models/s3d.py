@@ -59,12 +59,8 @@ class Separable(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array | Heatmaps, mask: Bool[Array, "R T"], *, train: bool) -> Array:
-        x = ConvUnit(self.features, "space", self.size, self.stride, self.momentum, name="space")(
-            x, mask, train=train
-        )
-        return ConvUnit(self.features, "time", self.size, self.stride, self.momentum, name="time")(
-            x, mask, train=train
-        )
+        x = ConvUnit(self.features, "space", self.size, self.stride, self.momentum, name="space")(x, mask, train=train)
+        return ConvUnit(self.features, "time", self.size, self.stride, self.momentum, name="time")(x, mask, train=train)
 
 
 class Mixed(nn.Module):
@@ -76,9 +72,7 @@ class Mixed(nn.Module):
     @nn.compact
     def __call__(self, x: Array, mask: Bool[Array, "R T"], *, train: bool) -> Array:
         plain, reduced1, wide1, reduced2, wide2, pooled = self.widths
-        entry = ConvUnit(plain + reduced1 + reduced2, momentum=self.momentum, name="entry")(
-            x, mask, train=train
-        )
+        entry = ConvUnit(plain + reduced1 + reduced2, momentum=self.momentum, name="entry")(x, mask, train=train)
         branch0, branch1, branch2 = jnp.split(entry, [plain, plain + reduced1], axis=-1)
         branch1 = Separable(wide1, momentum=self.momentum, name="branch1")(branch1, mask, train=train)
         branch2 = Separable(wide2, momentum=self.momentum, name="branch2")(branch2, mask, train=train)
@@ -104,11 +98,7 @@ class S3D(nn.Module):
     ) -> tuple[Array, Array, Array]:
         if mask is None:
             mask = jnp.ones((x.vertical if isinstance(x, Heatmaps) else x).shape[:2], bool)
-        x = (
-            Heatmaps(*(zero_padding(p, mask) for p in x))
-            if isinstance(x, Heatmaps)
-            else zero_padding(x, mask)
-        )
+        x = Heatmaps(*(zero_padding(p, mask) for p in x)) if isinstance(x, Heatmaps) else zero_padding(x, mask)
         y = Separable(self._scaled(64), 7, 2, self.momentum, name="block1")(x, mask, train=train)
         mask = mask[:, ::2]
         y = max_pool(y, (1, 3, 3), (1, 2, 2))
@@ -121,13 +111,9 @@ class S3D(nn.Module):
         return block2, block3, self._mixed("block4", _BLOCK4[-self.depth[1] :], y, mask, train)
 
     @nn.nowrap
-    def _mixed(
-        self, name: str, blocks: tuple[tuple[int, ...], ...], x: Array, mask: Array, train: bool
-    ) -> Array:
+    def _mixed(self, name: str, blocks: tuple[tuple[int, ...], ...], x: Array, mask: Array, train: bool) -> Array:
         for index, widths in enumerate(blocks):
-            x = Mixed(tuple(map(self._scaled, widths)), self.momentum, name=f"{name}_{index}")(
-                x, mask, train=train
-            )
+            x = Mixed(tuple(map(self._scaled, widths)), self.momentum, name=f"{name}_{index}")(x, mask, train=train)
         return x
 
     @nn.nowrap

@@ -23,9 +23,7 @@ class View(NamedTuple):
     colour: Float[Array, "R T 4"]  # factors for brightness, contrast and saturation; a turn of hue in radians
 
 
-def random_view(
-    key: Array, slots: Int[Array, "R T"], clips: int, aspect: float, config: AugmentConfig
-) -> View:
+def random_view(key: Array, slots: Int[Array, "R T"], clips: int, aspect: float, config: AugmentConfig) -> View:
     """Draws one view for each of the `clips` slots in a row."""
     draws = jnp.moveaxis(jax.random.uniform(key, (len(slots), clips, 10)), -1, 0)
     area = config.crop_area[0] + draws[0] * (config.crop_area[1] - config.crop_area[0])
@@ -39,9 +37,7 @@ def random_view(
     # A true rotation in pixels, written for axes that span -1 to 1 whatever the frame's aspect.
     rotation = jnp.stack([jnp.stack([cos, -sin / aspect], -1), jnp.stack([sin * aspect, cos], -1)], -2)
     strength = jnp.where(draws[5] < config.colour_probability, config.colour_strength, 0)
-    colour = jnp.stack(list(signed[6:10] * strength), -1) * jnp.array([1, 1, 1, jnp.pi / 2]) + jnp.array(
-        [1, 1, 1, 0]
-    )
+    colour = jnp.stack(list(signed[6:10] * strength), -1) * jnp.array([1, 1, 1, jnp.pi / 2]) + jnp.array([1, 1, 1, 0])
     return View(*(per_position(x, slots) for x in (rotation * extent[..., None, :], centre, colour)))
 
 

@@ -79,9 +79,7 @@ def shifted_matmuls(x: Array, kernel: Array, stride: int) -> Array:
 
 
 @jax.custom_vjp
-def depthwise_clip_conv(
-    x: Float[Array, "R S D"], kernel: Float[Array, "k D"], slots: Int[Array, "R S"]
-) -> Array:
+def depthwise_clip_conv(x: Float[Array, "R S D"], kernel: Float[Array, "k D"], slots: Int[Array, "R S"]) -> Array:
     """A depthwise temporal convolution that sees zeros beyond each clip's ends, however wide it is."""
     return (clip_windows(x, slots, len(kernel)) * kernel).sum(2)
 

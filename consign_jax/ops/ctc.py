@@ -12,10 +12,7 @@ IMPOSSIBLE = -1e30
 
 
 def ctc_loss(
-    logits: Float[Array, "B S V"],
-    lengths: Int[Array, "B"],
-    labels: Int[Array, "B L"],
-    label_lengths: Int[Array, "B"],
+    logits: Float[Array, "B S V"], lengths: Int[Array, "B"], labels: Int[Array, "B L"], label_lengths: Int[Array, "B"]
 ) -> Float[Array, "B"]:
     """The negative log-likelihood of each label sequence. The blank is class 0.
 
@@ -46,9 +43,7 @@ def packed_ctc_loss(
     states = jnp.full((*labels.shape[:2], 2 * labels.shape[-1] + 1), BLANK).at[..., 1::2].set(labels)
     states = per_position(states, slots)
     logits = zero_padding(logits, slots != PADDING).astype(jnp.float32)
-    emissions = jnp.take_along_axis(logits, states, -1, mode="clip") - jax.nn.logsumexp(
-        logits, -1, keepdims=True
-    )
+    emissions = jnp.take_along_axis(logits, states, -1, mode="clip") - jax.nn.logsumexp(logits, -1, keepdims=True)
     may_skip = states != jnp.roll(states, 2, -1)
     restarts = jnp.arange(steps) == per_position(starts, slots)
     alphas = _forward(jnp.maximum(emissions, IMPOSSIBLE), may_skip, restarts)
@@ -70,7 +65,7 @@ def _forward(emissions: Array, may_skip: Array, restarts: Array) -> Array:
     def shifted(alpha: Array, by: int) -> Array:
         return jnp.pad(alpha, [(0, 0), (by, 0)], constant_values=IMPOSSIBLE)[:, :size]
 
-    def step(alpha: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+    def step(alpha: Array, inputs: tuple[Array, ...]) -> tuple[Array, Array]:
         emission, skip, restart = inputs
         alpha = jnp.where(restart[:, None], before_start, alpha)
         skipping = jnp.where(skip, shifted(alpha, 2), IMPOSSIBLE)

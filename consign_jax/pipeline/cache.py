@@ -82,9 +82,7 @@ class PreparedClips:
         }
 
 
-def prepare(
-    corpus: Corpus, settings: Preprocessing, cache: Path, workers: int | None = None
-) -> PreparedClips:
+def prepare(corpus: Corpus, settings: Preprocessing, cache: Path, workers: int | None = None) -> PreparedClips:
     """Fills the cache with what it lacks, then raises all of the corpus's problems at once."""
     folder = cache / "clips" / _digest([_VERSION, settings.model_dump()])
     workers = worker_count(workers)
@@ -96,13 +94,9 @@ def prepare(
         missing = [(key, clip) for key, clip in zip(keys, corpus.clips, strict=True) if key not in entries]
         size = max(1, min(_SHARD_CLIPS, math.ceil(len(missing) / workers)))
         shards = [missing[start : start + size] for start in range(0, len(missing), size)]
-        with progress_bar(
-            desc="prepare", unit="clip", total=len(keys), initial=len(keys) - len(missing)
-        ) as bar:
+        with progress_bar(desc="prepare", unit="clip", total=len(keys), initial=len(keys) - len(missing)) as bar:
             try:
-                for found in pool.map(
-                    lambda part: _write_shard(folder, part, settings, bar.update, stop), shards
-                ):
+                for found in pool.map(lambda part: _write_shard(folder, part, settings, bar.update, stop), shards):
                     problems += found
             finally:
                 stop.set()

@@ -29,11 +29,7 @@ def extract(clip: Clip, settings: Preprocessing) -> Record:
         raise UserError("there is no video, which the rgb stream needs")
     if settings.keypoint_count and clip.keypoints is None:
         raise UserError("there are no keypoints, which this model needs")
-    keypoints = (
-        _open_matching_layout(clip.keypoints, settings)
-        if settings.keypoint_count and clip.keypoints
-        else None
-    )
+    keypoints = _open_matching_layout(clip.keypoints, settings) if settings.keypoint_count and clip.keypoints else None
 
     frames = None
     size = settings.frame_size if clip.video is None else video.probe(clip.video).size
@@ -41,9 +37,7 @@ def extract(clip: Clip, settings: Preprocessing) -> Record:
         times, chosen, frames = _decode(clip.video, clip.span, settings)
     else:
         assert keypoints is not None
-        times = (
-            _all_times(clip.video, settings.fps) if clip.video else np.arange(len(keypoints)) / settings.fps
-        )
+        times = _all_times(clip.video, settings.fps) if clip.video else np.arange(len(keypoints)) / settings.fps
         times = times[clip.span.indices(times)]
         chosen = list(resample(zip(times, range(len(times)), strict=True), settings.fps))
     _check_span(clip, times, settings.fps)
@@ -81,9 +75,7 @@ def _next_tick(tick: int) -> int:
     return tick + 1
 
 
-def _decode(
-    path: Path, span: video.Span, settings: Preprocessing
-) -> tuple[np.ndarray, list[int], list[bytes]]:
+def _decode(path: Path, span: video.Span, settings: Preprocessing) -> tuple[np.ndarray, list[int], list[bytes]]:
     """The times of all frames in the span, which of them are kept, and those as JPEG."""
     times: list[float] = []
 
@@ -103,10 +95,7 @@ def _decode(
 
 def _centre_crop(size: tuple[int, int], aspect: float) -> tuple[int, int, int, int]:
     """Left, top, width and height of the largest central box of that aspect."""
-    width, height = (
-        min(size[0], max(1, round(size[1] * aspect))),
-        min(size[1], max(1, round(size[0] / aspect))),
-    )
+    width, height = (min(size[0], max(1, round(size[1] * aspect))), min(size[1], max(1, round(size[0] / aspect))))
     return (size[0] - width) // 2, (size[1] - height) // 2, width, height
 
 
@@ -123,9 +112,7 @@ def _remembered_times(path: Path, fps: float, changed_at: int) -> np.ndarray:
 def _open_matching_layout(path: Path, settings: Preprocessing) -> np.ndarray:
     keypoints = open_keypoints(path)
     if keypoints.shape[1] != settings.keypoint_count:
-        raise UserError(
-            f"{path} has {keypoints.shape[1]} points a frame, where {settings.keypoint_count} are expected"
-        )
+        raise UserError(f"{path} has {keypoints.shape[1]} points a frame, where {settings.keypoint_count} are expected")
     return keypoints
 
 
@@ -143,9 +130,7 @@ def _rows_of_span(clip: Clip, keypoints: np.ndarray, frames: int, fps: float) ->
         return keypoints
     times = _all_times(clip.video, fps) if clip.video else np.arange(len(keypoints)) / fps
     if len(keypoints) != len(times):
-        raise UserError(
-            f"the keypoints in {clip.keypoints} have {len(keypoints)} frames, but the video has {frames}"
-        )
+        raise UserError(f"the keypoints in {clip.keypoints} have {len(keypoints)} frames, but the video has {frames}")
     return keypoints[clip.span.indices(times)]
 
 
@@ -157,6 +142,4 @@ def _check_scale(clip: Clip, points: np.ndarray, size: tuple[int, int]) -> None:
         raise UserError(f"the keypoints in {clip.keypoints} look scaled to 0..1; they must be in pixels")
     if ((found < 0) | (found > size)).any(-1).mean() > 0.5:
         remedy = "do they belong to this video?" if clip.video else "is data.frame_size right?"
-        raise UserError(
-            f"most keypoints in {clip.keypoints} lie outside the {size[0]}x{size[1]} frame; {remedy}"
-        )
+        raise UserError(f"most keypoints in {clip.keypoints} lie outside the {size[0]}x{size[1]} frame; {remedy}")

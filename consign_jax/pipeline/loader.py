@@ -58,9 +58,7 @@ def placements(rows: Rows) -> Iterator[tuple[int, int, int, Piece]]:
             start += piece.padded + GAP
 
 
-def load_batches(
-    plan: Sequence[Rows], collator: Collator, workers: int | None = None
-) -> Generator[Batch, None, None]:
+def load_batches(plan: Sequence[Rows], collator: Collator, workers: int | None = None) -> Generator[Batch, None, None]:
     """Yields the plan's batches in order. Threads suffice, since decoding releases the interpreter's lock."""
     threads = worker_count(workers)
     options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + 1)

@@ -19,11 +19,11 @@ class BatchShape(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """Frames `first` to `first + count` of a clip, resampled to `frames`."""
+    """Frames `first` to `first + extent` of a clip, resampled to `frames`."""
 
     clip: int
     first: int
-    count: int
+    extent: int
     frames: int
 
     @property
@@ -33,7 +33,7 @@ class Piece(NamedTuple):
     def source_frames(self) -> np.ndarray:
         """The clip's frame for each padded position. The last one repeats."""
         position = np.minimum(np.arange(self.padded), self.frames - 1)
-        return self.first + (2 * position + 1) * self.count // (2 * self.frames)
+        return self.first + (2 * position + 1) * self.extent // (2 * self.frames)
 
 
 Rows = Sequence[Sequence[Piece]]
@@ -87,17 +87,13 @@ def plan_training(
     left_out = np.zeros(len(natural), int)
     for epoch in range(epochs):
         random = np.random.default_rng([seed, epoch])
-        stretched = (
-            np.rint(natural * random.uniform(*stretch, len(natural))).astype(int).clip(1, shape.row_frames)
-        )
+        stretched = np.rint(natural * random.uniform(*stretch, len(natural))).astype(int).clip(1, shape.row_frames)
         fits = steps_for(np.minimum(natural, stretched)) >= needed
         left_out += ~fits
         order = random.permutation(np.flatnonzero(fits)).tolist()
         batches += pack((Piece(clip, 0, lengths[clip], int(stretched[clip])) for clip in order), shape)
         epoch_ends.append(len(batches))
-    return TrainingPlan(
-        batches, epoch_ends, {int(clip): int(left_out[clip]) for clip in np.flatnonzero(left_out)}
-    )
+    return TrainingPlan(batches, epoch_ends, {int(clip): int(left_out[clip]) for clip in np.flatnonzero(left_out)})
 
 
 def windows(clip: int, length: int, row_frames: int) -> list[Piece]:
@@ -106,13 +102,9 @@ def windows(clip: int, length: int, row_frames: int) -> list[Piece]:
         return [Piece(clip, 0, length, length)]
     last = STRIDE * steps_for(length - row_frames)
     firsts = [*range(0, last, STRIDE * (3 * row_frames // (4 * STRIDE))), last]
-    return [
-        Piece(clip, first, count, count) for first in firsts for count in [min(row_frames, length - first)]
-    ]
+    return [Piece(clip, first, count, count) for first in firsts for count in [min(row_frames, length - first)]]
 
 
 def plan_evaluation(lengths: Sequence[int], shape: BatchShape) -> list[Rows]:
-    pieces = (
-        piece for clip, length in enumerate(lengths) for piece in windows(clip, length, shape.row_frames)
-    )
+    pieces = (piece for clip, length in enumerate(lengths) for piece in windows(clip, length, shape.row_frames))
     return list(pack(pieces, shape))

@@ -40,9 +40,7 @@ def survey(corpus: Corpus, data: DataConfig, image_size: int | None, with_keypoi
         scale = min(1, _HEADROOM * image_size / math.sqrt(size[0] * size[1]))
         stored_size = (max(1, round(size[0] * scale)), max(1, round(size[1] * scale)))
     count = (_commonest(points.shape[1] for points in keypoints) or 1) if with_keypoints else None
-    return Preprocessing(
-        fps=fps or DEFAULT_FPS, frame_size=size, stored_size=stored_size, keypoint_count=count
-    )
+    return Preprocessing(fps=fps or DEFAULT_FPS, frame_size=size, stored_size=stored_size, keypoint_count=count)
 
 
 def _readable(read: Callable[[Path], Value], paths: Iterable[Path | None]) -> Iterator[Value]:

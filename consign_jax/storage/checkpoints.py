@@ -23,9 +23,7 @@ def load_variables(folder: Path) -> Variables:
             stored = checkpointer.metadata(folder.absolute()).item_metadata.tree
             return checkpointer.restore(folder.absolute(), _on_host(stored))
     except Exception as error:  # Orbax and TensorStore raise many kinds.
-        raise UserError(
-            f"The weights in {folder} are missing or damaged ({type(error).__name__})."
-        ) from error
+        raise UserError(f"The weights in {folder} are missing or damaged ({type(error).__name__}).") from error
 
 
 class Checkpoints:
@@ -44,15 +42,11 @@ class Checkpoints:
         """`notes` is anything that JSON can hold."""
         # A copy, because the next step reuses the device's buffers while this is being written.
         copied = ocp.args.StandardSave(jax.tree.map(np.array, arrays))
-        self._manager.save(
-            step, args=ocp.args.Composite(arrays=copied, notes=ocp.args.JsonSave(notes)), force=True
-        )
+        self._manager.save(step, args=ocp.args.Composite(arrays=copied, notes=ocp.args.JsonSave(notes)), force=True)
 
     def restore(self, like: Any) -> tuple[Any, Any]:
         """The latest arrays, in the structure of `like`, and their notes."""
-        items = ocp.args.Composite(
-            arrays=ocp.args.StandardRestore(_on_host(like)), notes=ocp.args.JsonRestore()
-        )
+        items = ocp.args.Composite(arrays=ocp.args.StandardRestore(_on_host(like)), notes=ocp.args.JsonRestore())
         try:
             restored = self._manager.restore(self.latest_step, args=items)
         except Exception as error:

@@ -13,6 +13,4 @@ def check_format(file: Path, stored: Any) -> None:
     if not isinstance(version, int):
         raise UserError(f"{file} was not written by consign_jax: it has no format_version.")
     if version > FORMAT_VERSION:
-        raise UserError(
-            f"{file} has format {version}, and this release reads {FORMAT_VERSION}. Upgrade consign_jax."
-        )
+        raise UserError(f"{file} has format {version}, and this release reads {FORMAT_VERSION}. Upgrade consign_jax.")

@@ -2,10 +2,12 @@
 
 import json
 from pathlib import Path
+from typing import Self
 
-from pydantic import PositiveInt
+from pydantic import PositiveInt, model_validator
 
 from consign_jax.config import Decoding, ModelConfig, Preprocessing, Settings
+from consign_jax.decoding.ensemble import ensemble_rules
 from consign_jax.errors import UserError
 from consign_jax.files.atomic import atomic_path, write_json
 from consign_jax.storage.checkpoints import load_variables, save_variables
@@ -24,6 +26,12 @@ class ModelCard(Settings):
     glosses: tuple[str, ...]
     synthetic: bool = False
 
+    @model_validator(mode="after")
+    def _has_its_rule(self) -> Self:
+        if self.decoding.rule not in ensemble_rules(self.architecture.ensemble_heads):
+            raise ValueError(f"this model has no decoding rule {self.decoding.rule!r}")
+        return self
+
 
 def save_model(folder: Path, card: ModelCard, variables: Variables) -> None:
     with atomic_path(folder) as partial:
@@ -36,16 +44,18 @@ def load_model(path: str | Path) -> tuple[ModelCard, Variables]:
     folder = Path(path).expanduser()
     if (folder / "model" / "model.json").is_file():
         folder /= "model"
-    return load_card(folder), load_variables(folder / "weights")
+    card, variables = load_card(folder), load_variables(folder / "weights")
+    classifier = variables["params"].get(f"{card.architecture.ensemble_heads[-1]}_classifier")
+    if classifier is None or classifier["kernel"].shape != (card.architecture.width, len(card.glosses) + 1):
+        raise UserError(f"The weights in {folder} do not fit its model.json. Do they come from different runs?")
+    return card, variables
 
 
 def load_card(folder: Path) -> ModelCard:
     file = folder / "model.json"
     if not file.is_file():
         if (folder / "config.json").is_file():
-            raise UserError(
-                f"The run in {folder} has no model yet. Give its training command again to finish it."
-            )
+            raise UserError(f"The run in {folder} has no model yet. Give its training command again to finish it.")
         raise UserError(f"There is no model in {folder}. Give a finished run's workdir, or its model folder.")
     try:
         stored = json.loads(file.read_bytes())

@@ -47,9 +47,7 @@ class Workdir:
         try:
             lock.acquire()
         except filelock.Timeout:
-            raise UserError(
-                f"{self.path} is busy: another run is using it. Wait, or give another --workdir."
-            ) from None
+            raise UserError(f"{self.path} is busy: another run is using it. Wait, or give another --workdir.") from None
         try:
             yield
         finally:
@@ -59,13 +57,9 @@ class Workdir:
         """The settings of the experiment that is here, if there is one."""
         if self._record.exists():
             return resolve_config(self._read()["config"])
-        taken = [
-            path.name for path in (self.model, self.results, self.hypotheses, self.stages) if path.exists()
-        ]
+        taken = [path.name for path in (self.model, self.results, self.hypotheses, self.stages) if path.exists()]
         if taken:
-            raise UserError(
-                f"{self.path} is not a workdir, yet it holds {', '.join(taken)}. Give another --workdir."
-            )
+            raise UserError(f"{self.path} is not a workdir, yet it holds {', '.join(taken)}. Give another --workdir.")
         return None
 
     def check_config(self, config: Config) -> None:
@@ -78,9 +72,7 @@ class Workdir:
             self._refuse_differences(dict(flatten(self._read()["data"])), dict(flatten(data)))
             remove_partial(self.path)
         else:
-            write_json(
-                self._record, {"format_version": FORMAT_VERSION, "config": config.model_dump(), "data": data}
-            )
+            write_json(self._record, {"format_version": FORMAT_VERSION, "config": config.model_dump(), "data": data})
 
     def _read(self) -> dict[str, Any]:
         try:

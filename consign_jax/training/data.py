@@ -30,10 +30,7 @@ class TrainingData:
 
     def fingerprint(self) -> dict[str, Any]:
         other = self.unlabelled if self.unlabelled is not self.labelled else None
-        return {
-            "corpus": self.labelled.fingerprint(),
-            "pretraining corpus": other.fingerprint() if other else {},
-        }
+        return {"corpus": self.labelled.fingerprint(), "pretraining corpus": other.fingerprint() if other else {}}
 
 
 def is_synthetic(config: Config) -> bool:
@@ -47,9 +44,7 @@ def corpus_path(config: Config) -> Path:
         return demo_corpus(cache_folder(data.cache) / "synthetic", data.synthetic)
     if data.root is not None and Path(data.root).expanduser().exists():
         return Path(data.root)
-    cause = (
-        f"The config '{config.name}' needs a corpus." if data.root is None else f"{data.root} does not exist."
-    )
+    cause = f"The config '{config.name}' needs a corpus." if data.root is None else f"{data.root} does not exist."
     lines = [
         cause,
         data.how_to_get,
@@ -70,17 +65,10 @@ def open_corpora(config: Config) -> Corpora:
     if "rgb" in config.model.streams:
         _require(labelled, "video", "the rgb stream", "--config.model.streams=keypoints")
     if config.model.streams != ("rgb",):
-        _require(
-            labelled,
-            "keypoints",
-            "this model",
-            "--config.model.streams=rgb --config.stages.pretrain.epochs=0",
-        )
+        _require(labelled, "keypoints", "this model", "--config.model.streams=rgb --config.stages.pretrain.epochs=0")
     other = None
     if pretrains and data.pretrain_root:
-        other = (
-            open_corpus(data.pretrain_root).only("train", "dev").with_dev_split(data.dev_share, config.seed)
-        )
+        other = open_corpus(data.pretrain_root).only("train", "dev").with_dev_split(data.dev_share, config.seed)
     if pretrains:
         remedy = "--config.stages.pretrain.epochs=0, or another corpus as --config.data.pretrain_root=PATH"
         _require(other or labelled, "keypoints", "pretraining", remedy)
@@ -101,9 +89,7 @@ def prepare_corpora(config: Config, corpora: Corpora) -> TrainingData:
             corpus = corpora.other or corpora.labelled.only("train", "dev")
             # The stated rate and size describe the labelled corpus alone.
             stated = DataConfig() if corpora.other else data
-            unlabelled = prepare(
-                corpus, survey(corpus, stated, None, with_keypoints=True), cache, data.workers
-            )
+            unlabelled = prepare(corpus, survey(corpus, stated, None, with_keypoints=True), cache, data.workers)
     vocabulary = Vocabulary.from_sentences(clip.glosses for clip in corpora.labelled.split("train"))
     counts = ", ".join(f"{len(labelled.split(name))} {name}" for name in ("train", "dev", "test"))
     log.info(

@@ -21,15 +21,8 @@ from consign_jax.storage.checkpoints import Checkpoints
 from consign_jax.training.monitor import Monitor
 from consign_jax.training.signals import StopRequest, deferred_signals
 from consign_jax.training.stages import Stage
-from consign_jax.training.state import (
-    TrainState,
-    cosine_schedule,
-    initial_state,
-    make_optimizer,
-    make_step,
-    random_key,
-)
-from consign_jax.types import Variables, steps_needed
+from consign_jax.training.state import TrainState, cosine_schedule, initial_state, make_optimizer, make_step, random_key
+from consign_jax.types import STRIDE, Variables, steps_needed
 
 _MOST_SKIPPED_IN_A_ROW = 25
 
@@ -55,7 +48,9 @@ class StageRun:
         )
         self._report_short_clips(needed)
         self.steps = len(self.plan.batches)
-        self.collator = Collator(self.train, shape, stage.task.inputs, labels, max(map(len, labels or [()])))
+        # No clip that is planned can have more labels than a row has steps.
+        max_labels = min(max(map(len, labels or [()])), shape.row_frames // STRIDE)
+        self.collator = Collator(self.train, shape, stage.task.inputs, labels, max_labels)
         self.schedule = cosine_schedule(stage.settings.learning_rate, config.optimizer.warmup, self.steps)
         self.optimizer = make_optimizer(config.optimizer, self.schedule)
         every = stage.settings.validate_every
@@ -105,17 +100,10 @@ class StageRun:
         self, state: TrainState, best: Best, checkpoints: Checkpoints, stop: StopRequest
     ) -> tuple[TrainState, Best]:
         first, logging = int(state.step), self.config.logging
-        train_step, key, sharding = (
-            make_step(self.stage.task.loss, self.optimizer),
-            random_key(self.seed),
-            by_rows(),
-        )
+        train_step, key, sharding = (make_step(self.stage.task.loss, self.optimizer), random_key(self.seed), by_rows())
         saved_at = time.monotonic()
         batches = load_batches(self.plan.batches[first:], self.collator, self.config.data.workers)
-        with (
-            closing(Monitor(self.stage.name, self.folder / "events", first, self.steps)) as monitor,
-            closing(batches),
-        ):
+        with closing(Monitor(self.stage.name, self.folder / "events", first, self.steps)) as monitor, closing(batches):
             previous = None
             for step, batch in enumerate(monitor.timed(batches), start=first + 1):
                 state, metrics = train_step(state, jax.device_put(batch, sharding), key)
@@ -126,16 +114,12 @@ class StageRun:
                 validates = step in self.validation_steps
                 if validates or step == first + 1 or step % logging.every_steps == 0:
                     monitor.report(step, float(self.schedule(step - 1)))
-                    if int(state.skipped_in_a_row) >= min(_MOST_SKIPPED_IN_A_ROW, self.steps):
+                    if int(state.skipped_in_a_row) >= min(_MOST_SKIPPED_IN_A_ROW, 1 + self.steps // 2):
                         raise self._diverged(f"the last {int(state.skipped_in_a_row)} steps were not finite")
                 if validates:
                     best = self._validate(step, state, best, monitor)
                 stopping = bool(stop)
-                if (
-                    stopping
-                    or step == self.steps
-                    or time.monotonic() - saved_at >= logging.checkpoint_seconds
-                ):
+                if stopping or step == self.steps or time.monotonic() - saved_at >= logging.checkpoint_seconds:
                     checkpoints.save(step, {"state": state, "best": best.variables}, best.scores)
                     saved_at = time.monotonic()
                 if stopping:
@@ -148,27 +132,22 @@ class StageRun:
         scores = self.stage.task.validate(state.variables, self.dev, self.shape, self.config.data.workers)
         monitor.validated(step, scores)
         # A tie goes to the later weights, which have trained longer.
-        improved = math.isfinite(scores[criterion]) and scores[criterion] <= best.scores.get(
-            criterion, math.inf
-        )
+        improved = math.isfinite(scores[criterion]) and scores[criterion] <= best.scores.get(criterion, math.inf)
         log.info(
             f"{self.stage.name} step {step}: dev {criterion.upper()} {scores[criterion]:.4g}{' (best)' * improved}"
         )
-        return (
-            Best(jax.tree.map(np.array, state.variables), {**scores, "best_step": step}) if improved else best
-        )
+        return Best(jax.tree.map(np.array, state.variables), {**scores, "best_step": step}) if improved else best
 
     def _report_short_clips(self, needed: list[int]) -> None:
         epochs, lengths = self.stage.settings.epochs, self.train.lengths
         lines = [
-            f"{self.train.clips[clip]}: {lengths[clip]} frames for {needed[clip]} steps; left out of {count} of {epochs} epochs"
+            f"{self.train.clips[clip]}: {lengths[clip]} frames for {needed[clip]} steps, "
+            f"left out of {count} of {epochs} epochs"
             for clip, count in sorted(self.plan.too_short.items(), key=lambda item: -item[1])
         ]
         cause = "too short for their glosses, at 4 frames a step and after stretching or fitting to a row"
         if not self.plan.batches:
-            raise UserError(
-                f"All train clips are {cause}:\n{listing(lines)}\nRaise data.fps or batch.row_frames."
-            )
+            raise UserError(f"All train clips are {cause}:\n{listing(lines)}\nRaise data.fps or batch.row_frames.")
         if lines:
             log.warning(
                 f"{self.stage.name}: {len(lines)} clips are {cause}, and give no gradient then:\n{listing(lines)}"

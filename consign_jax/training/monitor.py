@@ -26,6 +26,7 @@ class Monitor:
         layout = "{desc}: {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{remaining} left{postfix}]"
         self._bar = progress_bar(desc=name, total=steps, initial=first_step, bar_format=layout, smoothing=0.1)
         self._metrics: list[Mapping[str, Array]] = []
+        self._compiling = True
         self.restart_clock()
 
     def restart_clock(self) -> None:
@@ -42,6 +43,10 @@ class Monitor:
     def record(self, metrics: Mapping[str, Array], frames: int) -> None:
         self._metrics.append(metrics)
         self._frames += frames
+        if self._compiling:
+            # Compilation would make the time left look like hours.
+            self._bar.unpause()
+            self._compiling = False
         self._bar.update()
 
     def report(self, step: int, learning_rate: float) -> None:
@@ -49,26 +54,18 @@ class Monitor:
         elapsed = time.perf_counter() - self._since
         finite = [metrics for metrics in history if np.isfinite(list(metrics.values())).all()]
         if len(finite) < len(history):
-            log.warning(
-                f"{self._name}: dropped {len(history) - len(finite)} steps up to step {step}: not finite"
-            )
+            log.warning(f"{self._name}: dropped {len(history) - len(finite)} steps up to step {step}: not finite")
         values = {name: np.mean([metrics[name] for metrics in finite or history]) for name in history[0]}
         speed, waiting = self._frames / elapsed, self._waited / elapsed
         self._write(
-            "train",
-            step,
-            {**values, "learning_rate": learning_rate, "frames_per_second": speed, "input_wait": waiting},
+            "train", step, {**values, "learning_rate": learning_rate, "frames_per_second": speed, "input_wait": waiting}
         )
-        self._bar.set_postfix_str(
-            f"loss {values['loss']:.3g}, {speed:,.0f} frames/s, input wait {waiting:.0%}", False
-        )
+        self._bar.set_postfix_str(f"loss {values['loss']:.3g}, {speed:,.0f} frames/s, input wait {waiting:.0%}", False)
         self._metrics.clear()
         self.restart_clock()
 
     def validated(self, step: int, scores: Mapping[str, Any]) -> None:
-        self._write(
-            "dev", step, {key: value for key, value in flatten(scores) if key.endswith(("wer", "mse"))}
-        )
+        self._write("dev", step, {key: value for key, value in flatten(scores) if key.endswith(("wer", "mse"))})
         self.restart_clock()
 
     def close(self) -> None:

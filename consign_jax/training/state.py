@@ -49,22 +49,15 @@ def initial_state(variables: Variables, optimizer: optax.GradientTransformation)
     return TrainState(zero, variables, optimizer.init(variables["params"]), zero, zero)
 
 
-def make_step(
-    loss_function: LossFunction, optimizer: optax.GradientTransformation
-) -> Callable[[TrainState, Batch, Array], tuple[TrainState, dict[str, Array]]]:
-    """The compiled step. Its randomness depends on the key and the step count alone."""
+def make_step(loss_function: LossFunction, optimizer: optax.GradientTransformation) -> jax.stages.Wrapped:
+    """The jitted `step(state, batch, key) -> (state, metrics)`. Key and step count decide its randomness."""
 
     @functools.partial(
-        jax.jit,
-        donate_argnums=0,
-        in_shardings=(replicated(), by_rows(), replicated()),
-        out_shardings=replicated(),
+        jax.jit, donate_argnums=0, in_shardings=(replicated(), by_rows(), replicated()), out_shardings=replicated()
     )
     def step(state: TrainState, batch: Batch, key: Array) -> tuple[TrainState, dict[str, Array]]:
         def objective(params: Any) -> tuple[Array, Any]:
-            return loss_function(
-                {**state.variables, "params": params}, batch, jax.random.fold_in(key, state.step)
-            )
+            return loss_function({**state.variables, "params": params}, batch, jax.random.fold_in(key, state.step))
 
         params = state.variables["params"]
         (loss, (statistics, parts)), gradients = jax.value_and_grad(objective, has_aux=True)(params)

@@ -38,9 +38,7 @@ class Task(Protocol):
 
     def initialize(self, key: Array, batch: Batch) -> Variables: ...
 
-    def loss(
-        self, variables: Variables, batch: Batch, key: Array
-    ) -> tuple[Array, tuple[Any, dict[str, Array]]]: ...
+    def loss(self, variables: Variables, batch: Batch, key: Array) -> tuple[Array, tuple[Any, dict[str, Array]]]: ...
 
     def validate(
         self, variables: Variables, dev: PreparedClips, shape: BatchShape, workers: int | None
@@ -67,9 +65,7 @@ class Recognition:
     def initialize(self, key: Array, batch: Batch) -> Variables:
         return dict(self.model.init(key, _inputs(self, batch), train=False))
 
-    def loss(
-        self, variables: Variables, batch: Batch, key: Array
-    ) -> tuple[Array, tuple[Any, dict[str, Array]]]:
+    def loss(self, variables: Variables, batch: Batch, key: Array) -> tuple[Array, tuple[Any, dict[str, Array]]]:
         logits, statistics = _apply_in_training(self, variables, batch, key)
         stacked = jnp.stack(list(logits.values()))
         losses = jax.vmap(packed_ctc_loss, (0, None, None, None, None))(
@@ -80,9 +76,7 @@ class Recognition:
         by_head = jnp.where(counts, losses, 0).sum((1, 2)) / jnp.maximum(counts.sum((1, 2)), 1)
         return by_head.sum(), (statistics, {f"loss_{head}": by_head[i] for i, head in enumerate(logits)})
 
-    def scorer(
-        self, variables: Variables, clips: PreparedClips, shape: BatchShape, workers: int | None
-    ) -> Scorer:
+    def scorer(self, variables: Variables, clips: PreparedClips, shape: BatchShape, workers: int | None) -> Scorer:
         network = Network(self.model, variables, self.preprocessing, workers)
         outputs = network.log_probs(clips, clips.lengths, shape, self.model.config.all_heads)
         return Scorer(clips.clips, outputs, self.vocabulary, self.model.config)
@@ -111,9 +105,7 @@ class Denoising:
     def initialize(self, key: Array, batch: Batch) -> Variables:
         return dict(self.model.init(key, _inputs(self, batch), train=False))
 
-    def loss(
-        self, variables: Variables, batch: Batch, key: Array
-    ) -> tuple[Array, tuple[Any, dict[str, Array]]]:
+    def loss(self, variables: Variables, batch: Batch, key: Array) -> tuple[Array, tuple[Any, dict[str, Array]]]:
         result, statistics = _apply_in_training(self, variables, batch, key)
         return result.squared_error(result.predicted) / jnp.maximum(result.valid.sum(), 1), (statistics, {})
 
@@ -121,13 +113,9 @@ class Denoising:
         self, variables: Variables, dev: PreparedClips, shape: BatchShape, workers: int | None
     ) -> dict[str, Any]:
         """`input_mse` is the score of returning the noisy input. Every validation draws the same noise."""
-        batches = load_batches(
-            plan_evaluation(dev.lengths, shape), Collator(dev, shape, self.inputs), workers
-        )
-        sums = [
-            self._errors(variables, jax.device_put(batch, by_rows()), i) for i, batch in enumerate(batches)
-        ]
-        predicted, noisy, count = np.sum(jax.device_get(sums), axis=0, dtype=np.float64).tolist()
+        batches = load_batches(plan_evaluation(dev.lengths, shape), Collator(dev, shape, self.inputs), workers)
+        sums = [self._errors(variables, jax.device_put(batch, by_rows()), i) for i, batch in enumerate(batches)]
+        predicted, noisy, count = np.array(jax.device_get(sums), np.float64).sum(0).tolist()
         return {"mse": predicted / max(count, 1), "input_mse": noisy / max(count, 1)}
 
     @functools.partial(jax.jit, static_argnums=0)

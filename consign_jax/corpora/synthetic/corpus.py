@@ -43,7 +43,7 @@ def write_corpus(folder: Path, sentences: Sequence[Sentence], frame_size: tuple[
     with atomic_path(folder) as partial, ThreadPoolExecutor(cv2.getNumberOfCPUs()) as pool:
         for name in ("videos", "keypoints"):
             (partial / name).mkdir(parents=True)
-        rows = pool.map(lambda numbered: _write_clip(partial, *numbered, frame_size), enumerate(sentences))
+        rows = pool.map(lambda index: _write_clip(partial, index, sentences[index], frame_size), range(len(sentences)))
         with (partial / "manifest.csv").open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file)
             writer.writerow(["id", "video", "keypoints", "gloss", "text", "signer", "split"])
@@ -73,16 +73,9 @@ def _weather_report(split: str, index: int) -> Sentence:
     day = random.choice(_DAYS, random.integers(0, 2)).tolist()
     place = random.choice(_PLACES, random.integers(0, 2)).tolist()
     weather = random.choice(list(_WEATHER), random.integers(2, 4), replace=False).tolist()
-    words = [
-        *day,
-        "it is",
-        " and ".join(map(_WEATHER.__getitem__, weather)),
-        *(f"in the {name}" for name in place),
-    ]
+    words = [*day, "it is", " and ".join(map(_WEATHER.__getitem__, weather)), *(f"in the {name}" for name in place)]
     signer = _SIGNERS[split][index % len(_SIGNERS[split])]
-    return Sentence(
-        [*day, *place, *weather], " ".join(words).capitalize() + ".", split, f"synthetic-{signer:02d}"
-    )
+    return Sentence([*day, *place, *weather], " ".join(words).capitalize() + ".", split, f"synthetic-{signer:02d}")
 
 
 def _write_clip(folder: Path, index: int, sentence: Sentence, frame_size: tuple[int, int]) -> list[str]:
@@ -94,12 +87,4 @@ def _write_clip(folder: Path, index: int, sentence: Sentence, frame_size: tuple[
     for frame in points:
         writer.write(draw_frame(frame, signer, frame_size))
     writer.release()
-    return [
-        name,
-        video,
-        keypoints,
-        " ".join(sentence.glosses),
-        sentence.text,
-        sentence.signer,
-        sentence.split,
-    ]
+    return [name, video, keypoints, " ".join(sentence.glosses), sentence.text, sentence.signer, sentence.split]

@@ -19,13 +19,7 @@ def draw_frame(keypoints: np.ndarray, signer: Signer, frame_size: tuple[int, int
 
     def line(indices: list[int], colour: Colour, width: float) -> None:
         cv2.polylines(
-            image,
-            [points[indices]],
-            False,
-            colour,
-            max(1, round(width * shoulder_width)),
-            cv2.LINE_AA,
-            _SHIFT,
+            image, [points[indices]], False, colour, max(1, round(width * shoulder_width)), cv2.LINE_AA, _SHIFT
         )
 
     def patch(indices: list[int], colour: Colour) -> None:

@@ -74,9 +74,7 @@ def perform(
     postures = np.concatenate([_REST[None], *map(sign_postures, glosses), _REST[None]])
     postures[..., :2] *= signer.reach
     postures += random.normal(0, [0.04, 0.04, 0.1, *[0.08] * 5], postures.shape)
-    gaps = np.array(
-        [_TRANSITION_FRAMES, _SIGN_FRAMES / 2, _SIGN_FRAMES / 2] * len(glosses) + [_TRANSITION_FRAMES]
-    )
+    gaps = np.array([_TRANSITION_FRAMES, _SIGN_FRAMES / 2, _SIGN_FRAMES / 2] * len(glosses) + [_TRANSITION_FRAMES])
     times = np.cumsum([0, *(gaps * random.uniform(0.8, 1.2, len(gaps)) / signer.speed)])
     hands = PchipInterpolator(times, postures)(np.linspace(0, times[-1], frames or round(times[-1])))
 
@@ -111,9 +109,7 @@ def _hand(hand: np.ndarray, outwards: int) -> np.ndarray:
 def _face() -> np.ndarray:
     """The 68 points: jaw, brows, nose, eyes and lips, as arcs of ellipses."""
 
-    def arc(
-        x: float, y: float, radii: tuple[float, float], start: float, stop: float, count: int
-    ) -> np.ndarray:
+    def arc(x: float, y: float, radii: tuple[float, float], start: float, stop: float, count: int) -> np.ndarray:
         angles = np.pi * np.linspace(start, stop, count)
         return np.stack([x + radii[0] * np.cos(angles), y + radii[1] * np.sin(angles)], -1)
 

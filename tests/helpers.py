@@ -1,0 +1,78 @@
+import itertools
+import math
+import os
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import cv2
+import jax
+import numpy as np
+
+REPOSITORY = Path(__file__).parents[1]
+TINY_CONFIG = Path(__file__).with_name("tiny_config.py")
+
+
+def start(*arguments, devices=1, **options):
+    """Starts the command line in a process of its own."""
+    command = [sys.executable, "-m", "consign_jax.main", *map(str, arguments)]
+    env = {**os.environ, "JAX_NUM_CPU_DEVICES": str(devices), **options.pop("env", {})}
+    return subprocess.Popen(command, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)
+
+
+def run(*arguments, status=0, **options):
+    process = start(*arguments, **options)
+    stdout, stderr = process.communicate()
+    assert process.returncode == status, stderr
+    assert "Traceback" not in stderr, stderr
+    return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+
+def random_variables(initialize, seed=0):
+    """Variables of the right shapes with nothing at zero or one, so that no layer is an identity."""
+    random = np.random.default_rng(seed)
+
+    def fill(path, leaf):
+        if path[-1].key == "count":
+            return np.full(leaf.shape, 10, np.float32)
+        if path[-1].key in ("scale", "var"):
+            return random.uniform(0.5, 1.5, leaf.shape).astype(np.float32)
+        deviation = 0.2 if leaf.ndim == 1 else math.prod(leaf.shape[:-1]) ** -0.5
+        return random.standard_normal(leaf.shape, np.float32) * np.float32(deviation)
+
+    return jax.tree.map_with_path(fill, dict(jax.eval_shape(initialize, jax.random.key(0))))
+
+
+def assert_trees_close(actual, expected, tolerance):
+    """Each array is compared on the scale of its own largest value."""
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    for (path, a), b in zip(jax.tree.leaves_with_path(actual), jax.tree.leaves(expected), strict=True):
+        limit = tolerance * (np.abs(b).max() + 1e-2)
+        np.testing.assert_allclose(a, b, rtol=0, atol=limit, equal_nan=False, err_msg=jax.tree_util.keystr(path))
+
+
+def log_softmax(logits):
+    return (logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)).astype(np.float32)
+
+
+def collapse(path):
+    return tuple(label for label, _ in itertools.groupby(path) if label)
+
+
+def sequence_probabilities(log_probs):
+    """Every label sequence's probability, by summing over all paths."""
+    steps, classes = log_probs.shape
+    totals = defaultdict(float)
+    for path in itertools.product(range(classes), repeat=steps):
+        totals[collapse(path)] += math.exp(log_probs[np.arange(steps), list(path)].sum(dtype=np.float64))
+    return dict(totals)
+
+
+def write_counting_video(path, frames, fps=25, size=(32, 24)):
+    """Frame i is a flat grey of 4 * i."""
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"FFV1"), fps, size)
+    for index in range(frames):
+        writer.write(np.full((size[1], size[0], 3), 4 * index, np.uint8))
+    writer.release()
+    return path

@@ -1,0 +1,71 @@
+from collections import Counter
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from consign_jax.inference.network import join_windows
+from consign_jax.pipeline.loader import Collator, load_batches, placements
+from consign_jax.pipeline.plan import BatchShape, Piece, plan_training, windows
+from consign_jax.pipeline.records import Record
+from consign_jax.types import steps_for, steps_needed
+
+shapes = st.builds(BatchShape, st.integers(1, 4), st.integers(8, 40).map(lambda n: 4 * n), st.integers(1, 5))
+
+
+@given(st.lists(st.tuples(st.integers(1, 200), st.integers(1, 12)), min_size=1, max_size=40), shapes, st.integers(0, 9))
+def test_each_epoch_holds_every_clip_that_fits_once_within_the_limits(clips, shape, seed):
+    lengths, needed = zip(*clips, strict=True)
+    plan = plan_training(lengths, needed, shape, (0.5, 1.5), 2, seed)
+    assert plan == plan_training(lengths, needed, shape, (0.5, 1.5), 2, seed)
+    absences = Counter()
+    for first, end in zip([0, *plan.epoch_ends], plan.epoch_ends, strict=False):
+        seen = []
+        for rows in plan.batches[first:end]:
+            assert len(rows) <= shape.rows
+            for _, slot, start, piece in placements(rows):
+                assert slot < shape.max_clips and start % 4 == 0 and start + piece.padded <= shape.row_frames
+                assert min(steps_for(piece.frames), steps_for(lengths[piece.clip])) >= needed[piece.clip]
+                assert (piece.first, piece.extent) == (0, lengths[piece.clip]), "a long clip is sped up, not cut"
+                seen.append(piece.clip)
+        assert len(set(seen)) == len(seen)
+        absences.update(set(range(len(clips))) - set(seen))
+    assert plan.too_short == absences
+
+
+def test_rows_fill_well_with_clip_lengths_like_phoenix():
+    lengths = np.random.default_rng(0).gamma(5.5, 21, 3000).astype(int).clip(16, 475).tolist()
+    plan = plan_training(lengths, [1] * 3000, BatchShape(2, 512, 8), (0.5, 1.5), 2, 0)
+    frames = sum(piece.frames for rows in plan.batches for *_, piece in placements(rows))
+    assert frames / (len(plan.batches) * 1024) > 0.92
+    assert plan.batches[0] != plan.batches[plan.epoch_ends[0]]
+
+
+def test_a_repeat_needs_a_blank():
+    assert steps_needed((1, 1, 2, 1, 1, 1)) == 9
+
+
+def test_stretching_spans_the_clip_and_repeats_its_last_frame():
+    assert Piece(0, 0, 5, 5).source_frames().tolist() == [0, 1, 2, 3, 4, 4, 4, 4]
+    assert Piece(0, 0, 3, 6).source_frames().tolist() == [0, 0, 1, 1, 2, 2, 2, 2]
+    assert Piece(0, 10, 12, 4).source_frames().tolist() == [11, 14, 17, 20]
+
+
+@given(st.integers(1, 900), shapes)
+def test_windows_of_a_long_clip_join_into_each_step_once(length, shape):
+    pieces = windows(0, length, shape.row_frames)
+    assert all(piece.padded <= shape.row_frames and piece.first + piece.extent <= length for piece in pieces)
+    outputs = {piece.first // 4: piece.source_frames()[::4] for piece in reversed(pieces)}
+    assert join_windows(outputs).tolist() == list(range(0, length, 4))
+
+
+def test_batches_hold_the_planned_frames_and_labels_with_any_number_of_workers():
+    records = [Record(n, joints=np.arange(n, dtype=np.float32).reshape(n, 1, 1) + 10 * n) for n in (5, 3)]
+    collator = Collator(records, BatchShape(2, 16, 3), ["joints"], [(7, 8), (9,)], 2)
+    plan = [[[Piece(0, 0, 5, 5), Piece(1, 0, 3, 3)]], [[Piece(1, 0, 3, 3)]]] * 4
+    batch = collator(plan[0])
+    assert batch.joints[0].ravel().tolist() == [50, 51, 52, 53, 54, 54, 54, 54, 0, 0, 0, 0, 30, 31, 32, 32]
+    assert (batch.starts[0].tolist(), batch.lengths.tolist()) == ([0, 12, 0], [[8, 4, 0], [0, 0, 0]])
+    assert (batch.labels[0, :2].tolist(), batch.label_lengths[0].tolist()) == ([[7, 8], [9, 0]], [2, 1, 0])
+    for workers in (1, 3):
+        assert [batch.joints[0, 0].item() for batch in load_batches(plan, collator, workers)] == [50, 30] * 4

@@ -1,0 +1,131 @@
+import dataclasses
+import json
+import unicodedata
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from consign_jax import UserError
+from consign_jax.corpora import tables
+from consign_jax.corpora.source import open_corpus
+from consign_jax.files.video import Span
+
+CLEAN = """id,video,gloss,text,signer,split,start,end
+001,v/a.mp4,ÄRGER 你好,Hello there,007,train,1.5,62
+002,v/b.mp4,NA,None,010,dev,,
+"""
+
+
+def read(folder, text, name="manifest.csv"):
+    (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    corpus = open_corpus(folder / name)
+    corpus.raise_problems()
+    return [dataclasses.replace(clip, row=0) for clip in corpus.clips]
+
+
+def test_a_clean_manifest(tmp_path):
+    first, second = read(tmp_path, CLEAN)
+    assert (first.id, first.signer, first.video) == ("001", "007", tmp_path / "v" / "a.mp4")
+    assert (first.glosses, first.text, first.span) == (("ÄRGER", "你好"), "Hello there", Span(1.5, 62))
+    assert (second.glosses, second.text, second.split, second.span) == (("NA",), "None", "dev", Span())
+    assert open_corpus(tmp_path).source == tmp_path / "manifest.csv"
+
+
+HEADER, *ROWS = [line.split(",") for line in CLEAN.splitlines()]
+SAVED_AS = {
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace("1.5", "1,5"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "a BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "other letter case": CLEAN.replace("id,video,gloss", "ID,Video,GLOSS")
+    .replace("train", "Train")
+    .replace("dev", "VAL"),
+    "empty rows": CLEAN.replace("\n", "\n,,,,,,,\n\n"),
+    "a title": "Video\nOur corpus, 2nd edition,,\n\n" + CLEAN,
+    "an Excel separator line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "a repeated header": CLEAN.replace("\n002", "\n" + ",".join(HEADER) + "\n002"),
+    "spaces around cells": CLEAN.replace(",", " , ").replace("ÄRGER 你好", "ÄRGER \u00a0你好"),
+    "every cell quoted": "\n".join(", ".join(f'"{cell}"' for cell in row) for row in [HEADER, *ROWS]),
+    "every cell quoted, with tabs": "\n".join("\t".join(f'"{cell}"' for cell in row) for row in [HEADER, *ROWS]),
+    "Windows paths": CLEAN.replace("v/", "v\\"),
+    "decomposed accents": unicodedata.normalize("NFD", CLEAN),
+    "clock times": CLEAN.replace("1.5,62", "0:01.5,00:01:02"),
+    "other columns": CLEAN.replace("id,", "note,note,id,").replace("\n00", "\nx,y,00"),
+    "short rows": CLEAN.replace("dev,,", "dev"),
+    "JSON Lines": "\n".join(json.dumps(dict(zip(HEADER, row, strict=True))) for row in ROWS).replace('"1.5"', "1.5"),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_manifest_as_people_save_it_gives_the_clean_result(tmp_path, form):
+    assert read(tmp_path, SAVED_AS[form]) == read(tmp_path, CLEAN)
+
+
+def test_quotes_in_an_unquoted_tab_file_are_text(tmp_path):
+    clips = read(tmp_path, 'video\ttext\na.mp4\t"Yes," she said\nb.mp4\t"Then\nc.mp4\tno"\n')
+    assert [clip.text for clip in clips] == ['"Yes," she said', '"Then', 'no"']
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("你好", "").encode("cp1252"), "row 2: this is not UTF-8"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN.replace("text", "Gloss"), "row 1: there are 2 'gloss' columns"),
+        (CLEAN.replace("002", "001"), "row 3: the id '001' is already used by row 2"),
+        (CLEAN.replace("dev", "holdout"), "row 3: the split is 'holdout'"),
+        (CLEAN.replace("dev", ""), "row 3: the split is ''"),
+        (CLEAN.replace("1.5,62", "5,2"), "row 2: the end .* is not after the start"),
+        (CLEAN.replace("1.5", "soon"), "row 2: the start is 'soon'"),
+        (CLEAN.replace("Hello there", "Hello, there"), "row 2: has 9 cells"),
+        (CLEAN.replace("Hello", '"Hello'), "row 2: a quotation mark is not closed"),
+        (CLEAN.replace("Hello", '"Hello').replace("None", 'None"'), "row 2: a quotation mark runs on"),
+        (CLEAN.replace("v/b.mp4", ""), "row 3: names neither"),
+        (CLEAN.replace("video", "file"), "no header with a 'video' or a 'keypoints' column"),
+        ("video,gloss\n", "lists no clips"),
+        ('{"video": "a.mp4"}\n{"video": ', "row 2: cannot be read as JSON"),
+    ],
+)
+def test_an_ambiguous_manifest_names_the_cause_and_row(tmp_path, text, message):
+    with pytest.raises(UserError, match=message):
+        read(tmp_path, text)
+
+
+@pytest.mark.parametrize("limit", ["MAX_ROWS", "MAX_BYTES"])
+def test_a_manifest_past_a_limit_is_refused(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(tables, limit, 2)
+    with pytest.raises(UserError, match="a manifest may"):
+        read(tmp_path, CLEAN)
+
+
+@given(
+    form=st.sampled_from(sorted(SAVED_AS)),
+    edits=st.lists(
+        st.tuples(
+            st.integers(0, 250), st.integers(0, 9), st.binary(max_size=3) | st.sampled_from([b'"', b"\n", b",", b"{"])
+        ),
+        max_size=4,
+    ),
+)
+def test_mangled_manifests_give_clips_or_a_user_error(tmp_path_factory, form, edits):
+    data = SAVED_AS[form].encode()
+    for at, removed, inserted in edits:
+        data = data[:at] + inserted + data[at + removed :]
+    try:
+        clips = read(tmp_path_factory.getbasetemp(), data)
+    except UserError as error:
+        assert "manifest.csv" in str(error)
+    else:
+        assert clips and all(clip.video or clip.keypoints for clip in clips)
+
+
+def test_a_missing_dev_split_is_held_out_by_seed_whatever_the_row_order(tmp_path, logged):
+    def held_out(order, seed):
+        (tmp_path / "manifest.csv").write_text("video\n" + "".join(f"{n}.mp4\n" for n in order))
+        return {clip.id for clip in open_corpus(tmp_path).with_dev_split(0.1, seed).split("dev")}
+
+    assert len(held_out(range(50), 0)) == 5
+    assert held_out(range(50), 0) == held_out(reversed(range(50)), 0) != held_out(range(50), 1)
+    assert "holding out 5 of 50" in logged[0]

@@ -1,0 +1,162 @@
+"""Packing changes nothing, and the switches and sizes are what they say."""
+
+import jax
+import numpy as np
+import pytest
+from helpers import assert_trees_close, random_variables
+
+from consign_jax import S3D, ConSignformer
+from consign_jax.config import AugmentConfig, ModelConfig, Preprocessing
+from consign_jax.models.inputs import model_inputs
+from consign_jax.models.norm import MaskedBatchNorm, Standardize
+from consign_jax.text.vocabulary import Vocabulary
+from consign_jax.training.tasks import Recognition
+from consign_jax.types import Batch
+
+SMALL = {
+    "image_size": 32,
+    "heatmap_size": 32,
+    "s3d_width": 0.06,
+    "s3d_depth": (1, 1),
+    "width": 8,
+    "layers": 1,
+    "heads": 2,
+}
+PREPROCESSING = Preprocessing(fps=25, frame_size=(20, 20), stored_size=(20, 20), keypoint_count=42)
+NO_AUGMENTATION = AugmentConfig(crop_area=(1, 1), crop_aspect=(1, 1), colour_probability=0)
+LENGTHS, LABELS = (12, 4, 16), ((1, 1), (2,), (3, 1, 2))
+# Each clip's row, slot and first frame.
+PACKED, ONE_TO_A_ROW = [(0, 0, 0), (0, 1, 16), (0, 2, 24)], [(0, 0, 0), (1, 0, 0), (2, 0, 0)]
+
+
+def make_batch(places, config, garbage=False):
+    """Three rows of 40 frames. `places` has None for a clip that is left out."""
+    noise = np.random.default_rng(99)
+    fields = {
+        "frames": noise.integers(0, 256, (3, 40, 20, 20, 3), np.uint8) * np.uint8(garbage),
+        "points": noise.choice([np.nan, np.inf, 0.1], (3, 40, 42, 2)).astype(np.float32),
+        "joints": noise.choice([np.nan, 1e30, 0.1], (3, 40, 64, 3)).astype(np.float32),
+    }
+    fields = {name: x if garbage else np.zeros_like(x) for name, x in fields.items()}
+    starts, lengths, label_lengths = np.zeros((3, 3, 3), np.int32)
+    labels = np.full((3, 3, 3), 77 * garbage, np.int32)
+    for clip, place in enumerate(places):
+        if place is not None:
+            (row, slot, start), length, random = place, LENGTHS[clip], np.random.default_rng(clip)
+            starts[row, slot], lengths[row, slot], label_lengths[row, slot] = start, length, len(LABELS[clip])
+            labels[row, slot, : len(LABELS[clip])] = LABELS[clip]
+            for name, x in fields.items():
+                bounds = (0, 256) if name == "frames" else (-1, 1)
+                x[row, start : start + length] = random.uniform(*bounds, (length, *x.shape[2:]))
+            fields["points"][row, start, :21] = fields["joints"][row, start, 22:43] = np.nan
+    return Batch(starts, lengths, labels=labels, label_lengths=label_lengths, **{k: fields[k] for k in config.inputs})
+
+
+def make_task(**changes):
+    model = ConSignformer(4, ModelConfig(**{**SMALL, "dropout": 0, **changes}))
+    task = Recognition(model, PREPROCESSING, NO_AUGMENTATION, Vocabulary("ABC"))
+    return task, random_variables(lambda key: task.initialize(key, make_batch(PACKED, model.config)))
+
+
+def forward(task):
+    model = task.model
+    return jax.jit(
+        lambda v, batch: model.apply(v, model_inputs(batch, model.config, PREPROCESSING, model.dtype), train=False)
+    )
+
+
+@pytest.fixture(scope="module", params=[("rgb", "heatmap"), ("keypoints",)], ids="+".join)
+def setup(request):
+    task, variables = make_task(streams=request.param)
+
+    @jax.jit
+    def differentiate(batch):
+        def loss(params):
+            return task.loss({**variables, "params": params}, batch, jax.random.key(0))
+
+        return jax.value_and_grad(loss, has_aux=True)(variables["params"])
+
+    return task, variables, differentiate
+
+
+def test_a_clip_gives_the_same_output_alone_packed_or_beside_garbage(setup):
+    task, variables, _ = setup
+    run, config = forward(task), task.model.config
+    packed, dirty = (run(variables, make_batch(PACKED, config, garbage)) for garbage in (False, True))
+    for clip, (_, _, start) in enumerate(PACKED):
+        alone = make_batch([(0, 0, 0) if other == clip else None for other in range(3)], config)
+        if clip == 0:
+            # Truly alone: a row with no padding at all.
+            alone = jax.tree.map(lambda x: x[:1, :12], alone)
+        steps, first = LENGTHS[clip] // 4, start // 4
+        expected = {head: x[0, :steps] for head, x in run(variables, alone).items()}
+        for outputs in (packed, dirty):
+            assert_trees_close({head: x[0, first : first + steps] for head, x in outputs.items()}, expected, 1e-4)
+
+
+def test_a_packed_step_equals_the_same_clips_one_to_a_row(setup):
+    task, _, differentiate = setup
+    expected = differentiate(make_batch(ONE_TO_A_ROW, task.model.config))
+    assert_trees_close(differentiate(make_batch(PACKED, task.model.config, garbage=True)), expected, 2e-3)
+
+
+def test_the_loss_sums_every_head_and_reaches_every_weight(setup):
+    task, _, differentiate = setup
+    (loss, (_, parts)), gradients = differentiate(make_batch(PACKED, task.model.config))
+    heads = ["keypoints"] if len(parts) == 1 else ["rgb", "heatmap", "fusion", "rgb_apn", "heatmap_apn"]
+    assert set(parts) == {f"loss_{head}" for head in heads}
+    np.testing.assert_allclose(loss, sum(parts.values()), rtol=1e-6)
+    assert [jax.tree_util.keystr(path) for path, x in jax.tree.leaves_with_path(gradients) if not x.any()] == []
+
+
+def test_clips_with_too_few_steps_give_no_gradient(setup):
+    task, _, differentiate = setup
+    batch = make_batch([(0, 0, 0), None, None], task.model.config)
+    batch.labels[0, 0], batch.label_lengths[0, 0] = (1, 1, 2), 3
+    (loss, _), gradients = differentiate(batch)
+    assert loss == 0
+    assert not any(x.any() for x in jax.tree.leaves(gradients))
+
+
+def test_a_batch_with_no_clips_leaves_the_statistics_alone(setup):
+    task, variables, differentiate = setup
+    (_, (statistics, _)), _ = differentiate(make_batch([], task.model.config, garbage=True))
+    assert_trees_close(statistics, variables["batch_stats"], 1e-6)
+
+
+@pytest.mark.parametrize("cmra", [True, False])
+def test_one_stream_hears_the_other_only_through_cmra(cmra):
+    task, variables = make_task(streams=("heatmap", "keypoints"), cmra=cmra, apn=False)
+    batch, run = make_batch(PACKED, task.model.config), forward(task)
+    before, after = run(variables, batch), run(variables, batch._replace(joints=-batch.joints))
+    assert set(before) == {"heatmap", "keypoints", "fusion"}
+    assert np.array_equal(before["heatmap"], after["heatmap"]) != cmra
+    assert not np.allclose(before["fusion"], after["fusion"])
+
+
+def test_s3d_has_the_published_shapes():
+    video = jax.ShapeDtypeStruct((1, 16, 224, 224, 3), np.float32)
+    maps, _ = jax.eval_shape(lambda x: S3D().init_with_output(jax.random.key(0), x, train=False), video)
+    assert [x.shape[1:] for x in maps] == [(8, 56, 56, 192), (8, 28, 28, 480), (4, 14, 14, 832)]
+
+
+def test_batch_norm_counts_real_frames_only():
+    x = np.random.default_rng(0).normal(3, 2, (2, 5, 4, 3)).astype(np.float32)
+    mask = np.arange(5) < np.array([[2], [5]])
+    module, real = MaskedBatchNorm(momentum=0.75), x[mask].reshape(-1, 3)
+    x[~mask] = np.nan
+    y, updated = module.apply(module.init(jax.random.key(0), x, mask, train=False), x, mask, train=True, mutable=True)
+    np.testing.assert_allclose(y[mask], (x[mask] - real.mean(0)) / np.sqrt(real.var(0) + 1e-3), atol=1e-5)
+    np.testing.assert_allclose(updated["batch_stats"]["var"], 0.75 + 0.25 * real.var(0, ddof=1), rtol=1e-5)
+    assert not y[~mask].any()
+
+
+def test_standardize_learns_the_statistics_of_all_it_has_seen():
+    random = np.random.default_rng(0)
+    batches = random.normal(np.arange(4)[:, None, None, None], 2, (4, 2, 6, 3)).astype(np.float32)
+    batches[random.random(batches.shape) < 0.3] = np.nan
+    variables = Standardize().init(jax.random.key(0), batches[0], np.isfinite(batches[0]), train=False)
+    for x in batches:
+        y, variables = Standardize().apply(variables, x, np.isfinite(x), train=True, mutable=True)
+    expected = (x - np.nanmean(batches, (0, 1, 2))) / np.nanstd(batches, (0, 1, 2))
+    np.testing.assert_allclose(y, np.nan_to_num(expected), atol=1e-5)
