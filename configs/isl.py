@@ -35,9 +35,9 @@ def get_config() -> ConfigDict:
     config.batch.update(row_frames=100, max_clips=4)
     config.optimizer.update(betas=(0.9, 0.98), weight_decay=0.05, decoupled_decay=True, warmup=0.05, clip_norm=5.0)
     config.stages.pretrain.update(epochs=6, learning_rate=3e-3, validate_every=2)
-    config.stages.rgb.update(epochs=20, learning_rate=3e-3, validate_every=2)
+    config.stages.rgb.update(epochs=28, learning_rate=3e-3, validate_every=2)
     config.stages.heatmap.update(epochs=16, learning_rate=3e-3, validate_every=2)
     config.stages.keypoints.update(epochs=16, learning_rate=3e-3, validate_every=2)
-    config.stages.joint.update(epochs=10, learning_rate=1.5e-3)
+    config.stages.joint.update(epochs=12, learning_rate=1.5e-3)
     config.decoding.beam_widths = (0, 4, 10)
     return config

@@ -12,10 +12,11 @@ from consign_jax import default_config
 
 def get_config() -> ConfigDict:
     config = default_config()
-    config.data.fps = 25
+    config.protocol = config.data.corpus = "phoenix14t"
+    config.weights.s3d = "kinetics400"
     config.data.how_to_get = (
         "RWTH Aachen University publishes PHOENIX-2014T for research, as phoenix-2014-T.v3.tar.gz (about 42 GB):\n"
         "  https://www-i6.informatik.rwth-aachen.de/ftp/pub/rwth-phoenix/2016/\n"
-        "Unpack it, and list its frame folders, keypoints and glosses in a manifest (docs/corpora.md)."
+        "Unpack it; it is read as it is."
     )
     return config

@@ -16,12 +16,12 @@ from pydantic import (
     model_validator,
 )
 
-from consign_jax.types import STRIDE
+from consign_jax.types import STRIDE, ProtocolName
 
-Stream = Literal["rgb", "heatmap", "keypoints"]
+Stream = Literal["rgb", "heatmap", "keypoints", "features"]
 S3D_STREAMS = ("rgb", "heatmap")
 # The batch field that each stream reads.
-STREAM_INPUT = {"rgb": "frames", "heatmap": "points", "keypoints": "joints"}
+STREAM_INPUT = {"rgb": "frames", "heatmap": "points", "keypoints": "joints", "features": "features"}
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -51,6 +51,9 @@ class SyntheticConfig(Settings):
 class DataConfig(Settings):
     root: PathText | None = None
     pretrain_root: PathText | None = None
+    corpus: Literal["phoenix14t", "phoenix14", "phoenix14_si5", "csl_daily"] | None = None
+    keypoints: PathText | None = None
+    landmarker: PathText | None = None
     how_to_get: str = ""
     synthetic: SyntheticConfig = SyntheticConfig()
     fps: Annotated[float, Field(gt=0, le=1000)] | None = None
@@ -105,6 +108,11 @@ class ModelConfig(Settings):
         return (*self.ensemble_heads, *(f"{stream}_apn" for stream in self.pyramid_streams))
 
 
+class WeightsConfig(Settings):
+    s3d: PathText | None = None
+    start_from: PathText | None = None
+
+
 class AugmentConfig(Settings):
     stretch: Range = (0.5, 1.5)
     crop_area: Range = (0.7, 1.0)
@@ -131,6 +139,7 @@ class StagesConfig(Settings):
     rgb: StageConfig = StageConfig()
     heatmap: StageConfig = StageConfig()
     keypoints: StageConfig = StageConfig()
+    features: StageConfig = StageConfig()
     joint: StageConfig = StageConfig()
 
 
@@ -151,6 +160,8 @@ class OptimizerConfig(Settings):
 class DecodingConfig(Settings):
     beam_widths: Annotated[tuple[Annotated[int, Field(ge=0, le=256)], ...], Field(min_length=1)] = tuple(range(11))
     length_penalties: Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1)] = (0.0, 0.5, 1.0, 1.5, 2.0)
+    lm_order: Annotated[int, Field(ge=0, le=8)] = 0
+    lm_weights: tuple[NonNegativeFloat, ...] = (0.1, 0.3, 0.6)
 
 
 class LoggingConfig(Settings):
@@ -162,8 +173,10 @@ class Config(Settings):
     name: str = "experiment"
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    protocol: ProtocolName = "plain"
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()
+    weights: WeightsConfig = WeightsConfig()
     augment: AugmentConfig = AugmentConfig()
     batch: BatchConfig = BatchConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
@@ -172,11 +185,22 @@ class Config(Settings):
     logging: LoggingConfig = LoggingConfig()
 
     @model_validator(mode="after")
-    def _trains_the_final_model(self) -> Self:
-        last = "joint" if len(self.model.streams) == 2 else self.model.streams[0]
-        if getattr(self.stages, last).epochs == 0:
-            raise ValueError(f"stages.{last}.epochs must be at least 1: that stage trains the final model")
+    def _trains_something(self) -> Self:
+        only_pretrains = self.stages.pretrain.epochs and not any(
+            getattr(self.stages, s).epochs for s in self.model.streams
+        )
+        if not self.trains_recogniser and not only_pretrains:
+            raise ValueError(f"stages.{self.final_stage}.epochs must be at least 1: that stage trains the final model")
         return self
+
+    @property
+    def final_stage(self) -> str:
+        return "joint" if len(self.model.streams) == 2 else self.model.streams[0]
+
+    @property
+    def trains_recogniser(self) -> bool:
+        """False for a run that only pretrains."""
+        return getattr(self.stages, self.final_stage).epochs > 0
 
 
 class Preprocessing(Settings):
@@ -186,6 +210,7 @@ class Preprocessing(Settings):
     frame_size: Size  # of the corpus: gives the aspect, and the scale of keypoints that come without video
     stored_size: Size | None  # None when no stream reads frames
     keypoint_count: PositiveInt | None  # None when no stream reads keypoints
+    feature_count: PositiveInt | None = None  # None when no stream reads precomputed features
 
     @property
     def aspect(self) -> float:
@@ -198,3 +223,4 @@ class Decoding(Settings):
     rule: str  # "mean", "rescore" or a head's name
     beam_width: NonNegativeInt = 0  # 0 is greedy
     length_penalty: NonNegativeFloat = 0.0
+    lm_weight: NonNegativeFloat = 0.0

@@ -17,6 +17,10 @@ class Interrupted(BaseException):
         self.signal_number = signal_number
 
 
+def missing_extra(extra: str, job: str) -> UserError:
+    return UserError(f"{job} needs the '{extra}' extra. In the project's folder, run: pip install '.[{extra}]'.")
+
+
 def listing(lines: Sequence[str]) -> str:
     """Indented lines for a message, cut where they would flood the terminal."""
     shown = [f"  {line}" for line in lines[:_MOST_LISTED]]

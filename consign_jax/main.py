@@ -1,20 +1,22 @@
 """`python -m consign_jax.main`, also installed as `consign`."""
 
+import importlib
 import signal
 import sys
 from collections.abc import Sequence
 
 from consign_jax.cli.arguments import parse_arguments
 from consign_jax.errors import Interrupted, UserError
+from consign_jax.progress import show_log
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse_arguments(sys.argv[1:] if argv is None else argv)
-    # Imported here, so that --help and mistyped flags are answered at once.
-    from consign_jax.cli.commands import run
-
+    show_log()
     try:
-        return run(arguments)
+        # Only the verb's own module loads, so that `score` starts at once and never imports JAX.
+        module = importlib.import_module(f"consign_jax.cli.{arguments.module}")
+        return getattr(module, arguments.verb)(arguments) or 0
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

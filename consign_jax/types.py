@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 BLANK = 0
 # Frames per output step, in every stream.
 STRIDE = 4
 # Masked frames between packed clips: enough for S3D's widest temporal kernel, and one whole step.
 GAP = 4
+# For files that state no rate.
+DEFAULT_FPS = 25.0
 # Keypoint layouts, named by their number of points. Any other number is a plain set of points.
 HOLISTIC, WHOLEBODY, TWO_HANDS = SKELETON_LAYOUTS = (543, 133, 42)
 
+ProtocolName = Literal["plain", "sclite", "phoenix14", "phoenix14t", "signjoey", "signjoey14"]
 # NumPy on the host, JAX on the device.
 AnyArray = Any
 Variables = dict[str, Any]
@@ -28,12 +31,13 @@ class Batch(NamedTuple):
     frames: AnyArray = None  # [R, T, H, W, 3] uint8 RGB
     points: AnyArray = None  # [R, T, C, 2] heatmap centres; the frame spans -1 to 1; NaN if missing
     joints: AnyArray = None  # [R, T, J, 3] centred and scaled alike on all axes; NaN if missing
+    features: AnyArray = None  # [R, T, F] precomputed
     labels: AnyArray = None  # [R, M, L]
     label_lengths: AnyArray = None  # [R, M]
 
     @property
     def row_frames(self) -> int:
-        return next(x.shape[1] for x in (self.frames, self.points, self.joints) if x is not None)
+        return next(x.shape[1] for x in (self.frames, self.points, self.joints, self.features) if x is not None)
 
 
 class Hypothesis(NamedTuple):

@@ -2,9 +2,21 @@
 
 import argparse
 from collections.abc import Sequence
+from typing import Any, get_args
+
+from consign_jax.types import ProtocolName
 
 _OVERRIDE = "--config."
 _OVERRIDE_HELP = "Change any setting with --config.KEY=VALUE, for example --config.data.root=corpus/manifest.csv."
+_PROTOCOLS = get_args(ProtocolName)
+_SHARED: dict[str, dict[str, Any]] = {
+    "--config": {"required": True, "help": "a config file, or a bundled one's name such as demo"},
+    "model": {"help": "a model folder, or the workdir that holds one"},
+    "source": {"help": "a manifest or its folder, or a known corpus as unpacked"},
+    "--keypoints": {"help": "TwoStream's pickle, or a folder with a keypoint file for each clip"},
+    "--landmarker": {"metavar": "FILE", "help": "MediaPipe's holistic_landmarker.task (default: download it once)"},
+    "--json": {"action": "store_true", "help": "print one JSON object"},
+}
 
 
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
@@ -36,28 +48,47 @@ def _parser() -> argparse.ArgumentParser:
     )
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
 
-    def add(name: str, summary: str, *, takes_config: bool) -> argparse.ArgumentParser:
+    def add(name: str, module: str, summary: str, *shared: str) -> argparse.ArgumentParser:
         verb = verbs.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        if takes_config:
-            verb.epilog = _OVERRIDE_HELP
-            verb.add_argument("--config", required=True, help="a config file, or a bundled one's name such as demo")
-        else:
-            verb.add_argument("model", help="a model folder, or the workdir that holds one")
+        verb.set_defaults(module=module)
+        verb.epilog = _OVERRIDE_HELP if "--config" in shared else None
+        for argument in shared:
+            verb.add_argument(argument, **_SHARED[argument])
         return verb
 
-    train = add("train", "run a config's whole recipe; the same command resumes it", takes_config=True)
+    train = add("train", "training", "run a config's whole recipe; the same command resumes it", "--config")
     train.add_argument("--workdir", help="where the run is kept (default: runs/<config name>)")
 
-    add("prepare", "only check the corpus and fill the cache", takes_config=True)
+    add("check", "corpora", "audit a corpus without training", "source", "--keypoints", "--json")
 
-    evaluate = add("evaluate", "score a model on a corpus", takes_config=False)
-    evaluate.add_argument("source", help="a manifest, or a folder that holds one")
+    prepare = add("prepare", "training", "only check the corpus and fill the cache", "--config")
+    prepare.add_argument("--tfds", metavar="DIR", help="also publish it as a TFDS dataset in this new folder")
+
+    keypoints = add("keypoints", "corpora", "extract MediaPipe Holistic landmarks as .npy files", "--landmarker")
+    keypoints.add_argument("videos", nargs="+", metavar="video", help="a video or a frame folder")
+    keypoints.add_argument("--out", required=True, metavar="DIR", help="gets a NAME.npy for each video")
+    keypoints.add_argument("--workers", type=int, choices=range(1, 257), metavar="N", help="default: one for each core")
+
+    on_corpus = ("model", "source", "--keypoints", "--landmarker")
+    evaluate = add("evaluate", "models", "score a model on a corpus", *on_corpus, "--json")
     evaluate.add_argument("--split", help="train, dev or test (default: test, or the only split)")
-    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+    evaluate.add_argument("--protocol", choices=_PROTOCOLS, help="default: the corpus's official one, or the model's")
 
-    transcribe = add("transcribe", "recognise the glosses in recordings", takes_config=False)
-    transcribe.add_argument("files", nargs="+", metavar="file", help="a video, a frame folder or .npy keypoints")
-    transcribe.add_argument("--keypoints", help="the video's .npy file, or a folder with a NAME.npy for each video")
+    score = add("score", "score", "score hypotheses in plain lines, JSON Lines, CTM, STM or a manifest", "--json")
+    score.add_argument("--ref", required=True, help="the references")
+    score.add_argument("--hyp", required=True, help="the hypotheses")
+    score.add_argument("--metric", choices=("wer", "bleu"), default="wer", help="bleu adds chrF and ROUGE-L")
+    score.add_argument("--protocol", choices=_PROTOCOLS, default="plain", help="default: plain")
+    score.add_argument("--split", help="of a manifest of references (default: the one that the hypotheses are from)")
+
+    transcribe = add("transcribe", "models", "recognise the glosses in recordings", "model")
+    transcribe.add_argument("files", nargs="+", metavar="file", help="a video, a frame folder or a keypoint file")
+    transcribe.add_argument("--keypoints", help="the video's keypoint file, or a folder with a NAME.npy for each video")
     transcribe.add_argument("--format", choices=("text", "json"), default="text", help="json adds times and confidence")
     transcribe.add_argument("--out", help="write to this new file instead of printing")
+
+    features = add("features", "models", "write a model's per-step features for a corpus", *on_corpus)
+    features.add_argument(
+        "--out", required=True, metavar="DIR", help="a new folder for the features and their manifest"
+    )
     return parser

@@ -18,6 +18,22 @@ SPLIT_NAMES = {
 }  # fmt: skip
 
 
+class Place(NamedTuple):
+    row: int = 0  # as a spreadsheet numbers it
+    table: str = ""  # which file, in a corpus that has several
+
+    def __str__(self) -> str:
+        return f"{self.table} row {self.row}".strip()
+
+
+class Problem(NamedTuple):
+    place: Place
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.message}"
+
+
 @dataclass(frozen=True, slots=True)
 class Clip:
     id: str
@@ -28,15 +44,18 @@ class Clip:
     signer: str = ""
     split: str = "train"
     span: Span = Span()
-    row: int = 0  # in the manifest, as a spreadsheet numbers it
+    place: Place = Place()
+    features: Path | None = None
+    feature_stride: int = 1  # frames for each row of features
+    # What the corpus says of files that do not say it themselves.
+    fps: float | None = None
+    frame_size: tuple[int, int] | None = None
 
     def __str__(self) -> str:
-        return f"row {self.row} ({self.id})"
+        return f"{self.place} ({self.id})"
 
-
-class Problem(NamedTuple):
-    row: int
-    message: str
+    def problem(self, message: str) -> Problem:
+        return Problem(self.place, message)
 
 
 @dataclass(frozen=True)
@@ -46,6 +65,11 @@ class Corpus:
     source: Path
     clips: tuple[Clip, ...]
     problems: tuple[Problem, ...] = ()
+    protocol: str | None = None  # by which a known corpus is officially scored
+    notes: tuple[str, ...] = ()  # known oddities that the reader worked around
+
+    def has(self, column: str) -> bool:
+        return any(getattr(clip, column) for clip in self.clips)
 
     def split(self, name: str) -> tuple[Clip, ...]:
         return tuple(clip for clip in self.clips if clip.split == name)
@@ -56,14 +80,22 @@ class Corpus:
     def with_problems(self, problems: Iterable[Problem]) -> "Corpus":
         return replace(self, problems=(*self.problems, *problems))
 
+    def with_unique_ids(self) -> "Corpus":
+        first: dict[str, Clip] = {}
+        repeats = [clip for clip in self.clips if first.setdefault(clip.id, clip) is not clip]
+        problems = [clip.problem(f"the id {clip.id!r} is already used by {first[clip.id].place}") for clip in repeats]
+        return self.with_problems(problems)
+
     def needing_glosses(self) -> "Corpus":
-        if self.clips and not any(clip.glosses for clip in self.clips):
+        if self.clips and not self.has("glosses"):
             raise UserError(f"{self.source} has no glosses. Recognition needs them, in a column named 'gloss'.")
-        return self.with_problems(Problem(clip.row, "the gloss is empty") for clip in self.clips if not clip.glosses)
+        return self.with_problems(clip.problem("the gloss is empty") for clip in self.clips if not clip.glosses)
+
+    def sorted_problems(self) -> list[Problem]:
+        return sorted(set(self.problems), key=lambda problem: (problem.place.table, problem))
 
     def raise_problems(self) -> None:
-        if self.problems:
-            lines = [f"row {row}: {message}" for row, message in sorted(set(self.problems))]
+        if lines := list(map(str, self.sorted_problems())):
             count = "1 problem" if len(lines) == 1 else f"{len(lines)} problems"
             raise UserError(f"{self.source} has {count}:\n{listing(lines)}\nMend or remove these rows.")
 

@@ -3,64 +3,77 @@
 import math
 from pathlib import Path, PurePosixPath
 
-from consign_jax.corpora.corpus import SPLIT_NAMES, Clip, Corpus, Problem
-from consign_jax.corpora.tables import Row, read_rows
+from consign_jax.corpora.corpus import SPLIT_NAMES, Clip, Corpus, Place, Problem
+from consign_jax.corpora.tables import Row, parse_rows
 from consign_jax.errors import UserError
+from consign_jax.files.text import read_lines
 from consign_jax.files.video import Span
 from consign_jax.text.vocabulary import split_glosses
 
 MANIFEST_NAMES = ("manifest.csv", "manifest.tsv", "manifest.jsonl")
+_FILE_COLUMNS = ("video", "keypoints", "features")
 
 
 def read_manifest(path: Path) -> Corpus:
-    clips: dict[str, Clip] = {}
-    problems = []
-    rows = list(read_rows(path))
+    clips, problems = [], []
+    rows = list(parse_rows(path, read_lines(path), required=_FILE_COLUMNS))
+    if not rows:
+        raise UserError(f"{path} lists no clips.")
     has_splits = any(row.cells.get("split") for row in rows)
     for row in rows:
         try:
-            clip = _clip(row, path.parent, has_splits)
+            clips.append(_clip(row, path.parent, has_splits))
         except ValueError as error:
-            problems.append(Problem(row.number, str(error)))
-            continue
-        if clip.id in clips:
-            problems.append(Problem(row.number, f"the id {clip.id!r} is already used by row {clips[clip.id].row}"))
-        else:
-            clips[clip.id] = clip
-    if not rows:
-        raise UserError(f"{path} lists no clips.")
-    return Corpus(path, tuple(clips.values()), tuple(problems))
+            problems.append(Problem(Place(row.number), str(error)))
+    return Corpus(path, tuple(clips), tuple(problems))
+
+
+def clip_id(cells: dict[str, str]) -> str:
+    """The row's id, or else its first file with its span, or else nothing."""
+    file = next(filter(None, _files(cells)), None)
+    if cells.get("id") or file is None:
+        return cells.get("id", "")
+    span = _span(cells)
+    return str(file) if span == Span() else f"{file}@{span.start:.3f}-{span.end:.3f}"
 
 
 def _clip(row: Row, folder: Path, has_splits: bool) -> Clip:
     if row.fault:
         raise ValueError(row.fault)
     cells = row.cells
-    video, keypoints = (cells.get(name, "").replace("\\", "/") for name in ("video", "keypoints"))
-    if not (video or keypoints):
-        raise ValueError("names neither a video nor keypoints")
+    video, keypoints, features = (folder / file if file else None for file in _files(cells))
+    if not (video or keypoints or features):
+        raise ValueError("names neither a video nor keypoints nor features")
     split = cells.get("split", "") if has_splits else "train"
     if split.lower() not in SPLIT_NAMES:
         raise ValueError(f"the split is {split!r}, not train, dev or test")
-    span = Span(_seconds(cells, "start", 0.0), _seconds(cells, "end", math.inf))
-    if span.end <= span.start:
-        raise ValueError(f"the end ({span.end:g} s) is not after the start ({span.start:g} s)")
+    stride = cells.get("feature_stride") or "1"
+    if stride not in map(str, range(1, 65)):
+        raise ValueError(f"the feature_stride is {stride!r}, not a whole number from 1 to 64")
     return Clip(
-        id=cells.get("id") or _default_id(video or keypoints, span),
-        video=folder / video if video else None,
-        keypoints=folder / keypoints if keypoints else None,
+        id=clip_id(cells),
+        video=video,
+        keypoints=keypoints,
         glosses=split_glosses(cells.get("gloss", "")),
         text=cells.get("text", ""),
         signer=cells.get("signer", ""),
         split=SPLIT_NAMES[split.lower()],
-        span=span,
-        row=row.number,
+        span=_span(cells),
+        place=Place(row.number),
+        features=features,
+        feature_stride=int(stride),
     )
 
 
-def _default_id(file: str, span: Span) -> str:
-    name = PurePosixPath(file).as_posix()
-    return name if span == Span() else f"{name}@{span.start:.3f}-{span.end:.3f}"
+def _files(cells: dict[str, str]) -> list[PurePosixPath | None]:
+    return [PurePosixPath(cells[name].replace("\\", "/")) if cells.get(name) else None for name in _FILE_COLUMNS]
+
+
+def _span(cells: dict[str, str]) -> Span:
+    span = Span(_seconds(cells, "start", 0.0), _seconds(cells, "end", math.inf))
+    if span.end <= span.start:
+        raise ValueError(f"the end ({span.end:g} s) is not after the start ({span.start:g} s)")
+    return span
 
 
 def _seconds(cells: dict[str, str], column: str, default: float) -> float:

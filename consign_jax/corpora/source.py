@@ -1,22 +1,83 @@
 """From the path that a user gives to a corpus."""
 
+import os
+from collections.abc import Callable
 from pathlib import Path
 
+from consign_jax.config import DataConfig
+from consign_jax.corpora import csl_daily, phoenix, signjoey, tfds
 from consign_jax.corpora.corpus import Corpus
+from consign_jax.corpora.given_keypoints import with_keypoints
 from consign_jax.corpora.manifest import MANIFEST_NAMES, read_manifest
 from consign_jax.errors import UserError
+from consign_jax.progress import log
+
+# An archive's corpus lies at most this far below the folder that it was unpacked in.
+_SEARCH_DEPTH = 2
+_MOST_SUBFOLDERS = 200
 
 
-def open_corpus(source: str | Path) -> Corpus:
-    """`source` is a manifest, or a folder that holds one."""
-    path = Path(source).expanduser()
-    if path.is_file():
-        return read_manifest(path)
-    if not path.is_dir():
+def open_corpus(source: str | Path, data: DataConfig | None = None) -> Corpus:
+    """`source` is a manifest or its folder, a known corpus as unpacked, signjoey's files, or a TFDS dataset."""
+    data = data or DataConfig()
+    corpus = _read(Path(source).expanduser(), data).with_unique_ids()
+    for note in corpus.notes:
+        log.warning(f"{corpus.source}: {note}")
+    return with_keypoints(corpus, Path(data.keypoints).expanduser(), data.cache) if data.keypoints else corpus
+
+
+def _read(path: Path, data: DataConfig) -> Corpus:
+    if not path.exists():
         raise UserError(f"There is no corpus at {path}: it does not exist.")
+    if path.is_file():
+        feature_files = signjoey.split_files(path)
+        return signjoey.read(feature_files, data.cache) if path in feature_files else read_manifest(path)
     manifests = sorted(entry for entry in path.iterdir() if entry.name.lower() in MANIFEST_NAMES)
     if len(manifests) > 1:
         raise UserError(f"{path} holds {' and '.join(entry.name for entry in manifests)}. Give the path of one.")
-    if not manifests:
-        raise UserError(f"{path} holds no manifest.csv. docs/corpora.md shows how to write one.")
-    return read_manifest(manifests[0])
+    if manifests:
+        return read_manifest(manifests[0])
+    if corpus := _search(path, data):
+        return corpus
+    if feature_files := signjoey.split_files(path):
+        return signjoey.read(feature_files, data.cache)
+    raise UserError(
+        f"{path} holds no manifest.csv, and no corpus that can be read as distributed "
+        "(PHOENIX-2014, PHOENIX-2014T, CSL-Daily, signjoey's features, TFDS). docs/corpora.md shows the layouts."
+    )
+
+
+def _search(top: Path, data: DataConfig) -> Corpus | None:
+    readers: dict[str, tuple[Callable[[Path], bool], Callable[[Path], Corpus]]] = {
+        "phoenix14t": (phoenix.PHOENIX14T.is_at, phoenix.PHOENIX14T.read),
+        "phoenix14": (phoenix.PHOENIX14.is_at, phoenix.PHOENIX14.read),
+        "phoenix14_si5": (phoenix.PHOENIX14_SI5.is_at, phoenix.PHOENIX14_SI5.read),
+        "csl_daily": (csl_daily.is_at, csl_daily.read),
+        "tfds": (tfds.is_at, lambda folder: tfds.read(folder, data.cache)),
+    }
+    found = [(name, folder) for folder in _folders(top) for name, (is_at, _) in readers.items() if is_at(folder)]
+    if not found:
+        return None
+    names = {name for name, _ in found}
+    # The 2014 archive holds two corpora, and its name usually means the larger.
+    wanted = data.corpus or ("phoenix14" if names == {"phoenix14", "phoenix14_si5"} else None)
+    chosen = [(name, folder) for name, folder in found if wanted in (None, name) or names == {"tfds"}]
+    if len(chosen) != 1:
+        held = ", ".join(f"{name} in {folder}" for name, folder in found)
+        remedy = "Give the folder of one." if chosen else f"This config is for {wanted}: use that corpus's own config."
+        raise UserError(f"{top} holds {held}. {remedy}")
+    [(name, folder)] = chosen
+    log.info(f"reading {name} from {folder}")
+    return readers[name][1](folder)
+
+
+def _folders(top: Path) -> list[Path]:
+    """`top` and the readable folders shortly below it. Folders of clips are not entered."""
+    levels = [[top]]
+    for _ in range(_SEARCH_DEPTH):
+        below = [
+            [entry for entry in sorted(folder.glob("[!.]*/")) if os.access(entry, os.R_OK | os.X_OK)]
+            for folder in levels[-1]
+        ]
+        levels.append([entry for entries in below if len(entries) <= _MOST_SUBFOLDERS for entry in entries])
+    return [folder for level in levels for folder in level]

@@ -3,16 +3,16 @@
 import csv
 import json
 from collections import Counter
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from consign_jax.errors import UserError
 
-COLUMNS = ("id", "video", "keypoints", "gloss", "text", "signer", "split", "start", "end")
-MAX_BYTES = 512 * 2**20
-MAX_ROWS = 2_000_000
+COLUMNS = (
+    *("id", "video", "keypoints", "gloss", "text", "signer", "split", "start", "end"),
+    *("features", "feature_stride", "file"),
+)
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
 
@@ -23,20 +23,21 @@ class Row(NamedTuple):
     fault: str = ""
 
 
-def read_rows(path: Path) -> Iterator[Row]:
-    if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"{path} is larger than a manifest may be ({MAX_BYTES >> 20} MiB).")
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        raise UserError(f"{path}, row {line}: this is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-    if "\0" in text:
-        raise UserError(f"{path} is not UTF-8 text: it may be UTF-16 or a workbook. Save it as 'CSV UTF-8'.")
-    if text.count("\n") > MAX_ROWS:
-        raise UserError(f"{path} has more rows than a manifest may have ({MAX_ROWS:,}).")
-    lines = [f"{line}\n" for line in text.split("\n")]
-    return _json_rows(lines) if text.lstrip().startswith("{") else _delimited_rows(path, lines)
+def parse_rows(path: Path, lines: list[str], required: Sequence[str]) -> Iterator[Row]:
+    """The header is the first of the lines that name one of the `required` columns and the most known ones."""
+    if is_json_lines(lines):
+        return _json_rows(lines)
+    return _delimited_rows(path, [f"{line}\n" for line in lines], required)
+
+
+def is_json_lines(lines: list[str], *, strictly: bool = False) -> bool:
+    first = next(filter(None, map(str.strip, lines)), "")
+    return first.startswith('{"' if strictly else "{")
+
+
+def has_header(lines: list[str]) -> bool:
+    """Whether a file whose name does not tell is a table, rather than sentences."""
+    return any(len(set(header) & set(COLUMNS)) > 1 for *_, header in _possible_headers(lines[:1]))
 
 
 def _json_rows(lines: list[str]) -> Iterator[Row]:
@@ -49,22 +50,31 @@ def _json_rows(lines: list[str]) -> Iterator[Row]:
             if not isinstance(pairs, tuple):
                 raise ValueError("it is not an object")
             known = [(_column(key), value) for key, value in pairs if _column(key) in COLUMNS]
+            if not any(key == "gloss" for key, _ in known):
+                known += [("gloss", _untimed(value)) for key, value in pairs if key == "glosses"]
             _check_unique([key for key, _ in known])
-            yield Row(number, {key: _json_text(key, value) for key, value in known})
+            yield Row(number, {key: _json_text(key, value) for key, value in known if value is not None})
         except (ValueError, RecursionError) as error:
             yield Row(number, {}, f"cannot be read as JSON: {error}")
+
+
+def _untimed(glosses: Any) -> Any:
+    """The glosses in a line that `transcribe` wrote."""
+    if not isinstance(glosses, list):
+        return glosses
+    return [dict(item).get("gloss") if isinstance(item, tuple) else item for item in glosses]
 
 
 def _json_text(key: str, value: Any) -> str:
     if key == "gloss" and isinstance(value, list) and all(isinstance(item, str) for item in value):
         value = " ".join(value)
-    if not isinstance(value, str | None):
+    if not isinstance(value, str):
         raise ValueError(f"'{key}' must be a string or a number")
-    return (value or "").encode().decode().strip()  # encode() refuses lone surrogates
+    return value.encode().decode().strip()  # encode() refuses lone surrogates
 
 
-def _delimited_rows(path: Path, lines: list[str]) -> Iterator[Row]:
-    skipped, delimiter, header = _find_header(path, lines)
+def _delimited_rows(path: Path, lines: list[str], required: Sequence[str]) -> Iterator[Row]:
+    skipped, delimiter, header = _find_header(path, lines, required)
     try:
         _check_unique([name for name in header if name in COLUMNS])
     except ValueError as error:
@@ -102,21 +112,22 @@ def _parse_quoted(lines: list[str], delimiter: str, columns: int) -> list[list[s
     return records
 
 
-def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
+def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
     """The header's line number, the delimiter and the column names. Titles above the header are passed over."""
-    candidates = []
-    for number, line in enumerate(islice(lines, _HEADER_WITHIN_LINES), start=1):
-        for delimiter in _DELIMITERS:
-            cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
-            header = [_column(cell) for cell in cells]
-            if "video" in header or "keypoints" in header:
-                candidates.append((number, delimiter, header))
+    candidates = [found for found in _possible_headers(lines[:_HEADER_WITHIN_LINES]) if set(found[2]) & set(required)]
     if not candidates:
         raise UserError(
-            f"{path} has no header with a 'video' or a 'keypoints' column. "
+            f"{path} has no header with a {' or a '.join(map(repr, required))} column. "
             "A manifest starts with a line such as: video,gloss,signer,split"
         )
     return max(candidates, key=lambda candidate: len(set(candidate[2]) & set(COLUMNS)))
+
+
+def _possible_headers(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
+    for number, line in enumerate(lines, start=1):
+        for delimiter in _DELIMITERS:
+            cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
+            yield number, delimiter, [_column(cell) for cell in cells]
 
 
 def _column(name: str) -> str:

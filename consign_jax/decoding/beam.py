@@ -1,4 +1,4 @@
-"""CTC prefix beam search (Hannun et al., 2014), batched and jitted."""
+"""CTC prefix beam search (Hannun et al., 2014), batched and jitted, with an optional language model."""
 
 import functools
 from typing import NamedTuple
@@ -7,15 +7,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from consign_jax.decoding.language_model import END, LanguageModel
 from consign_jax.types import BLANK
+
+# A language model may favour a label that the network ranks low, so with one, more are tried at each step.
+_FUSED_CANDIDATES = 32
 
 
 class Beams(NamedTuple):
-    """Distinct label sequences, most likely first. Places that no sequence fills have a score of -inf."""
+    """Distinct label sequences, best first. Places that no sequence fills have a score of -inf."""
 
     labels: Int[Array, "B W S"]  # zero past each length
     lengths: Int[Array, "B W"]
-    log_probs: Float[Array, "B W"]
+    log_probs: Float[Array, "B W"]  # plus the language model's, times its weight
 
 
 class _Prefixes(NamedTuple):
@@ -23,34 +27,52 @@ class _Prefixes(NamedTuple):
     lengths: Int[Array, "W"]
     ending_in_blank: Float[Array, "W"]
     ending_in_label: Float[Array, "W"]
+    lm_states: Int[Array, "W"]
+    lm_scores: Float[Array, "W"]
 
 
 @functools.partial(jax.jit, static_argnames="width")
-def beam_search(log_probs: Float[Array, "B S V"], lengths: Int[Array, "B"], width: int = 10) -> Beams:
+def beam_search(
+    log_probs: Float[Array, "B S V"],
+    lengths: Int[Array, "B"],
+    width: int = 10,
+    language_model: LanguageModel | None = None,
+    lm_weight: float = 0.0,
+) -> Beams:
     """Searches log-softmax outputs, whose class 0 is the blank. Steps past `lengths` may hold anything."""
     if width < 1:
         raise ValueError("width must be at least 1")
-    batch, steps, _ = log_probs.shape
-    nothing = jnp.full((batch, width), -jnp.inf)
+    batch, steps, classes = log_probs.shape
+    zeros, nothing = jnp.zeros((batch, width), jnp.int32), jnp.full((batch, width), -jnp.inf)
     empty = _Prefixes(
         jnp.zeros((batch, width, steps), jnp.int32),
-        jnp.zeros((batch, width), jnp.int32),
+        zeros,
         nothing.at[:, 0].set(0),
         nothing,
+        zeros + (0 if language_model is None else language_model.start),
+        zeros.astype(jnp.float32),
     )
 
     def advance(prefixes: _Prefixes, step_log_probs: Array, is_real: Array) -> _Prefixes:
-        extended = _extend(prefixes, step_log_probs.astype(jnp.float32))
+        extended = _extend(prefixes, step_log_probs.astype(jnp.float32), language_model, lm_weight)
         return jax.tree.map(lambda new, old: jnp.where(is_real, new, old), extended, prefixes)
 
-    final = jax.lax.fori_loop(
-        0, lengths.max(), lambda step, prefixes: jax.vmap(advance)(prefixes, log_probs[:, step], step < lengths), empty
-    )
-    return Beams(final.labels, final.lengths, jnp.logaddexp(final.ending_in_blank, final.ending_in_label))
+    def advance_all(step: Array, prefixes: _Prefixes) -> _Prefixes:
+        return jax.vmap(advance)(prefixes, log_probs[:, step], step < lengths)
+
+    final = jax.lax.fori_loop(0, lengths.max(), advance_all, empty)
+    scores = jnp.logaddexp(final.ending_in_blank, final.ending_in_label) + final.lm_scores
+    if language_model is not None:
+        scores += lm_weight * language_model.advance(final.lm_states, zeros + END, classes)[0]
+    scores, order = jax.lax.top_k(scores, width)
+    clips = jnp.arange(batch)[:, None]
+    return Beams(final.labels[clips, order], final.lengths[clips, order], scores)
 
 
-def _extend(prefixes: _Prefixes, log_probs: Float[Array, "V"]) -> _Prefixes:
-    labels, lengths, in_blank, in_label = prefixes
+def _extend(
+    prefixes: _Prefixes, log_probs: Float[Array, "V"], language_model: LanguageModel | None, lm_weight: float
+) -> _Prefixes:
+    labels, lengths, in_blank, in_label, lm_states, lm_scores = prefixes
     width, steps = labels.shape
     total = jnp.logaddexp(in_blank, in_label)
     is_last = jnp.arange(steps) == lengths[:, None] - 1
@@ -68,11 +90,17 @@ def _extend(prefixes: _Prefixes, log_probs: Float[Array, "V"]) -> _Prefixes:
     kept_in_label = jnp.logaddexp(in_label + log_probs[last], inherited)
 
     # Any other label is beaten by `width` of these on the same prefix (one may be its repeat): the cut is exact.
-    candidates = 1 + jax.lax.top_k(log_probs[1:], min(width + 1, len(log_probs) - 1))[1]
+    count = width + 1 if language_model is None else max(width + 1, _FUSED_CANDIDATES)
+    candidates = 1 + jax.lax.top_k(log_probs[1:], min(count, len(log_probs) - 1))[1]
     is_held = (is_parent[:, :, None] & (last[:, None] == candidates)).any(1)
     new = jnp.where(is_held, -jnp.inf, grown_by(candidates))
+    new_states, new_lm_scores = (jnp.broadcast_to(x[:, None], new.shape) for x in (lm_states, lm_scores))
+    if language_model is not None:
+        lm_log_probs, new_states = language_model.advance(new_states, candidates, len(log_probs))
+        new_lm_scores += lm_weight * lm_log_probs
 
-    scores, chosen = jax.lax.top_k(jnp.concatenate([jnp.logaddexp(kept_in_blank, kept_in_label), new.ravel()]), width)
+    ranked = [jnp.logaddexp(kept_in_blank, kept_in_label) + lm_scores, (new + new_lm_scores).ravel()]
+    chosen = jax.lax.top_k(jnp.concatenate(ranked), width)[1]
     is_new = chosen >= width
     source, column = jnp.divmod(jnp.maximum(chosen - width, 0), len(candidates))
     source = jnp.where(is_new, source, chosen)
@@ -81,5 +109,7 @@ def _extend(prefixes: _Prefixes, log_probs: Float[Array, "V"]) -> _Prefixes:
         jnp.where(appended, candidates[column, None], labels[source]),
         lengths[source] + is_new,
         jnp.where(is_new, -jnp.inf, kept_in_blank[source]),
-        jnp.where(is_new, scores, kept_in_label[source]),
+        jnp.where(is_new, new[source, column], kept_in_label[source]),
+        jnp.where(is_new, new_states[source, column], lm_states[source]),
+        jnp.where(is_new, new_lm_scores[source, column], lm_scores[source]),
     )

@@ -11,12 +11,15 @@ from jaxtyping import Array
 from consign_jax.config import Decoding
 from consign_jax.decoding.beam import beam_search
 from consign_jax.decoding.greedy import greedy_decode
+from consign_jax.decoding.language_model import LanguageModel, sentence_log_probs
 from consign_jax.ops.ctc import ctc_loss
 from consign_jax.types import Hypothesis
 
 # Log-probabilities [steps, classes], by head and then by clip.
 HeadOutputs = Mapping[str, Sequence[np.ndarray]]
 Labels = tuple[int, ...]
+# A language model and its weight.
+Fusion = tuple[LanguageModel | None, float]
 
 _BATCH_STEPS = 2048
 
@@ -33,47 +36,56 @@ class Decoder:
     all heads' hypotheses by their likelihood under every head, and so is not hurt when heads spike at different steps.
     """
 
-    def __init__(self, outputs: HeadOutputs, ensemble: Sequence[str]) -> None:
+    def __init__(
+        self, outputs: HeadOutputs, ensemble: Sequence[str], language_model: LanguageModel | None = None
+    ) -> None:
+        self.heads, self.ensemble = tuple(outputs), ensemble
         self._outputs = dict(outputs)
-        self._ensemble = ensemble
-        self._candidates: dict[tuple[str, int], list[list[Hypothesis]]] = {}
+        self._language_model = jax.device_put(language_model)
+        self._candidates: dict[tuple[str, int, float], list[list[Hypothesis]]] = {}
 
     def decode(self, settings: Decoding) -> list[Labels]:
         def penalised(hypothesis: Hypothesis) -> float:
             # Wu et al., 2016.
             return hypothesis.log_probability / ((5 + len(hypothesis.labels)) / 6) ** settings.length_penalty
 
-        return [max(found, key=penalised).labels for found in self.candidates(settings.rule, settings.beam_width)]
+        candidates = self.candidates(settings.rule, settings.beam_width, settings.lm_weight)
+        return [max(found, key=penalised).labels for found in candidates]
 
     def log_probs(self, rule: str) -> Sequence[np.ndarray]:
         """The outputs that stand for a rule, step by step."""
         if rule == "mean" and rule not in self._outputs:
-            by_clip = zip(*(self._outputs[head] for head in self._ensemble), strict=True)
+            by_clip = zip(*(self._outputs[head] for head in self.ensemble), strict=True)
             self._outputs[rule] = [functools.reduce(np.logaddexp, x) - np.float32(np.log(len(x))) for x in by_clip]
-        return self._outputs[self._ensemble[-1] if rule == "rescore" else rule]
+        return self._outputs[self.ensemble[-1] if rule == "rescore" else rule]
 
-    def candidates(self, rule: str, width: int) -> list[list[Hypothesis]]:
-        if (rule, width) not in self._candidates:
-            found = self._rescore(width) if rule == "rescore" else _search(self.log_probs(rule), width)
-            self._candidates[rule, width] = found
-        return self._candidates[rule, width]
+    def candidates(self, rule: str, width: int, lm_weight: float = 0.0) -> list[list[Hypothesis]]:
+        key = (rule, width, lm_weight)
+        if key not in self._candidates and rule == "rescore":
+            self._candidates[key] = self._rescore(width, lm_weight)
+        elif key not in self._candidates:
+            self._candidates[key] = _search(self.log_probs(rule), width, self._fusion(lm_weight))
+        return self._candidates[key]
 
-    def _rescore(self, width: int) -> list[list[Hypothesis]]:
-        by_clip = zip(*(self.candidates(head, width) for head in self._ensemble), strict=True)
+    def _fusion(self, lm_weight: float) -> Fusion:
+        return (self._language_model if lm_weight else None, lm_weight)
+
+    def _rescore(self, width: int, lm_weight: float) -> list[list[Hypothesis]]:
+        by_clip = zip(*(self.candidates(head, width, lm_weight) for head in self.ensemble), strict=True)
         pools = [sorted({hypothesis.labels for found in heads for hypothesis in found}) for heads in by_clip]
-        scores = [_likelihoods(self._outputs[head], pools) for head in self._ensemble]
+        scores = [_likelihoods(self._outputs[head], pools, self._fusion(lm_weight)) for head in self.ensemble]
         return [
             list(map(Hypothesis, pool, np.mean([by_head[clip] for by_head in scores], axis=0).tolist()))
             for clip, pool in enumerate(pools)
         ]
 
 
-def _search(log_probs: Sequence[np.ndarray], width: int) -> list[list[Hypothesis]]:
+def _search(log_probs: Sequence[np.ndarray], width: int, fusion: Fusion) -> list[list[Hypothesis]]:
     if width == 0:
         return [[Hypothesis(greedy_decode(clip), float(clip.max(-1).sum()))] for clip in log_probs]
     found: list[list[Hypothesis]] = [[] for _ in log_probs]
     for clips, padded, lengths in _batches(log_probs):
-        beams = jax.device_get(beam_search(padded, lengths, width))
+        beams = jax.device_get(beam_search(padded, lengths, width, *fusion))
         for clip, *columns in zip(clips, *beams, strict=False):
             for labels, length, score in zip(*columns, strict=True):
                 if score > -np.inf:
@@ -81,8 +93,10 @@ def _search(log_probs: Sequence[np.ndarray], width: int) -> list[list[Hypothesis
     return found
 
 
-def _likelihoods(log_probs: Sequence[np.ndarray], pools: Sequence[Sequence[Labels]]) -> list[np.ndarray]:
-    """The exact log-likelihood of each sequence in each clip's pool."""
+def _likelihoods(
+    log_probs: Sequence[np.ndarray], pools: Sequence[Sequence[Labels]], fusion: Fusion
+) -> list[np.ndarray]:
+    """The exact log-likelihood of each sequence in each clip's pool, with the language model's share."""
     result = [np.empty(0)] * len(pools)
     for clips, padded, lengths in _batches(log_probs):
         count = max(len(pools[clip]) for clip in clips)
@@ -91,17 +105,22 @@ def _likelihoods(log_probs: Sequence[np.ndarray], pools: Sequence[Sequence[Label
         for row, clip in enumerate(clips):
             for place, labels in enumerate(pools[clip]):
                 sequences[place, row, : len(labels)] = labels
-        losses = np.asarray(_pool_losses(padded, lengths, sequences, count))
+        losses = np.asarray(_pool_losses(padded, lengths, sequences, count, fusion))
         for row, clip in enumerate(clips):
             result[clip] = -losses[: len(pools[clip]), row]
     return result
 
 
 @jax.jit
-def _pool_losses(log_probs: Array, lengths: Array, sequences: Array, count: Array) -> Array:
+def _pool_losses(log_probs: Array, lengths: Array, sequences: Array, count: Array, fusion: Fusion) -> Array:
+    language_model, lm_weight = fusion
+
     def score(place: Array, losses: Array) -> Array:
         labels = sequences[place]
-        return losses.at[place].set(ctc_loss(log_probs, lengths, labels, (labels > 0).sum(-1)))
+        loss = ctc_loss(log_probs, lengths, labels, (labels > 0).sum(-1))
+        if language_model is not None:
+            loss -= lm_weight * sentence_log_probs(language_model, labels, log_probs.shape[-1])
+        return losses.at[place].set(loss)
 
     return jax.lax.fori_loop(0, count, score, jnp.zeros(sequences.shape[:2]))
 

@@ -3,24 +3,30 @@
 from pathlib import Path
 from typing import Any
 
+from consign_jax.config import DataConfig
 from consign_jax.corpora.corpus import SPLIT_NAMES, SPLITS, Corpus
 from consign_jax.corpora.source import open_corpus
 from consign_jax.errors import UserError
 from consign_jax.evaluation.scoring import Scorer
-from consign_jax.files.locations import cache_folder
 from consign_jax.inference.recognizer import load
-from consign_jax.pipeline.cache import prepare
 
 
-def evaluate(model: str | Path, source: str | Path, split: str | None = None) -> dict[str, Any]:
-    """With no `split`, scores test, or the only split that the corpus has."""
+def evaluate(
+    model: str | Path,
+    source: str | Path,
+    split: str | None = None,
+    protocol: str | None = None,
+    data: DataConfig | None = None,
+) -> dict[str, Any]:
+    """By default it scores test, or the only split, by a known corpus's official protocol or else the model's."""
+    data = data or DataConfig()
     recognizer = load(model)
-    card, corpus = recognizer.card, open_corpus(source)
+    card, corpus = recognizer.card, open_corpus(source, data)
     split = _choose_split(corpus, split)
-    prepared = prepare(corpus.only(split).needing_glosses(), card.preprocessing, cache_folder())
-    outputs = recognizer.log_probs(prepared, prepared.lengths, card.architecture.all_heads)
-    report = Scorer(prepared.clips, outputs, recognizer.vocabulary, card.architecture).report(card.decoding)
-    return {**report, "split": split}
+    prepared = recognizer.prepare(corpus.only(split).needing_glosses(), data)
+    decoder = recognizer.decoder(prepared, prepared.lengths, card.architecture.all_heads)
+    scorer = Scorer(prepared.clips, decoder, recognizer.vocabulary, protocol or corpus.protocol or card.protocol)
+    return {**scorer.report(card.decoding, card.decoding_without_lm), "split": split}
 
 
 def _choose_split(corpus: Corpus, asked: str | None) -> str:

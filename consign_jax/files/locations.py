@@ -1,7 +1,10 @@
-"""Where derived files are kept."""
+"""Where derived files are kept, and under what names."""
 
+import hashlib
+import json
 import os
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
@@ -12,3 +15,20 @@ def cache_folder(configured: str | None = None) -> Path:
     folder = Path(chosen).expanduser().absolute()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
+
+
+def file_state(path: Path | None) -> Any:
+    """Differs after any write: tools can put back a file's modification time, but not its change time."""
+    if path is None:
+        return None
+    try:
+        files = sorted(path.iterdir()) if path.is_dir() else [path]
+        states = [(file.name, file.stat()) for file in files]
+        return str(path.resolve()), [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in states]
+    except (OSError, ValueError):
+        return str(path)
+
+
+def cache_key(value: Any) -> str:
+    """A short name for anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]

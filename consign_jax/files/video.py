@@ -28,6 +28,7 @@ _SEEK_MARGIN = 1.0
 class VideoInfo(NamedTuple):
     size: tuple[int, int]  # width and height, after rotation
     fps: float | None  # None for a frame folder
+    declared_frames: int  # a video's header may be wrong, or say 0
 
 
 class Span(NamedTuple):
@@ -55,12 +56,22 @@ def frame_files(folder: Path) -> list[Path]:
     return [folder / name for name in visible]
 
 
+def check_frame_files(folder: Path) -> list[Path]:
+    """`frame_files`, once each is seen to start as an image does."""
+    files = frame_files(folder)
+    for file in files:
+        if not cv2.haveImageReader(str(file)):
+            raise UserError(f"{file} cannot be read as an image")
+    return files
+
+
 def probe(path: Path) -> VideoInfo:
     if path.is_dir():
-        height, width = _read_image(frame_files(path)[0]).shape[:2]
-        return VideoInfo((width, height), None)
+        files = frame_files(path)
+        height, width = _read_image(files[0]).shape[:2]
+        return VideoInfo((width, height), None, len(files))
     with _opened(path) as capture:
-        return VideoInfo(_frame_size(capture), _frame_rate(capture))
+        return VideoInfo(_frame_size(capture), _frame_rate(capture), max(0, int(capture.get(cv2.CAP_PROP_FRAME_COUNT))))
 
 
 def timed_frames(path: Path, span: Span, folder_fps: float) -> Iterator[tuple[float, np.ndarray]]:

@@ -18,6 +18,9 @@ from consign_jax.pipeline.plan import BatchShape, Rows, plan_evaluation
 from consign_jax.progress import progress_bar
 from consign_jax.types import STRIDE, Batch, Variables
 
+# In place of a head's name, this asks for the vectors that the last head classifies.
+FEATURES = "encoded"
+
 
 @dataclass(frozen=True)
 class Network:
@@ -26,10 +29,10 @@ class Network:
     preprocessing: Preprocessing
     workers: int | None = None
 
-    def log_probs(
+    def outputs(
         self, records: Records, lengths: Sequence[int], shape: BatchShape, heads: Sequence[str]
     ) -> dict[str, list[np.ndarray]]:
-        """`[steps, classes]` by head and then by clip. What only other heads need is not computed."""
+        """Log-probabilities `[steps, classes]`, by head and then by clip. Other heads are not computed."""
         windows: dict[str, list[dict[int, np.ndarray]]] = defaultdict(lambda: [{} for _ in lengths])
         for rows, outputs in self._run(records, plan_evaluation(lengths, shape), shape, tuple(heads)):
             for head, values in jax.device_get(outputs).items():
@@ -69,6 +72,9 @@ def join_windows(windows: dict[int, np.ndarray]) -> np.ndarray:
 def _forward(
     model: ConSignformer, preprocessing: Preprocessing, heads: tuple[str, ...], variables: Variables, batch: Batch
 ) -> dict[str, Array]:
-    logits = model.apply(variables, model_inputs(batch, model.config, preprocessing, model.dtype), train=False)
-    assert isinstance(logits, dict)
-    return {head: jax.nn.log_softmax(logits[head]) for head in heads}
+    inputs = model_inputs(batch, model.config, preprocessing, model.dtype)
+    results = model.apply(variables, inputs, train=False, classify=heads != (FEATURES,))
+    assert isinstance(results, dict)
+    if heads == (FEATURES,):
+        return {FEATURES: results[model.config.ensemble_heads[-1]].astype(np.float32)}
+    return {head: jax.nn.log_softmax(results[head]) for head in heads}

@@ -1,22 +1,61 @@
-"""Word error rate over glosses."""
+"""Word error rate, under each of the protocols that the field's published scores use."""
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+import string
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-import jiwer
+from consign_jax.errors import UserError
+from consign_jax.metrics.edits import Edits, levenshtein_edits, sclite_edits
+from consign_jax.text import cleanup
 
-Sentences = Sequence[Sequence[str]]
+Words = Sequence[str]
+
+# sclite ignores the case of ASCII letters only.
+_ASCII_UPPER = str.maketrans(string.ascii_lowercase, string.ascii_uppercase)
 
 
-def word_error_rate(references: Sentences, hypotheses: Sentences) -> dict[str, Any]:
+class Protocol(NamedTuple):
+    edits: Callable[[Words, Words], Edits]
+    clean_reference: Callable[[Words], Words] = tuple
+    clean_hypothesis: Callable[[Words], Words] = tuple
+
+
+def _sclite_ignoring_case(reference: Words, hypothesis: Words) -> Edits:
+    return sclite_edits(*([word.translate(_ASCII_UPPER) for word in words] for words in (reference, hypothesis)))
+
+
+PROTOCOLS = {
+    "plain": Protocol(levenshtein_edits),
+    "sclite": Protocol(_sclite_ignoring_case),
+    "phoenix14": Protocol(_sclite_ignoring_case, tuple, cleanup.phoenix14_hypothesis),
+    "phoenix14t": Protocol(_sclite_ignoring_case, cleanup.phoenix14t_reference, cleanup.phoenix14t_hypothesis),
+    "signjoey": Protocol(sclite_edits, cleanup.signjoey_2014t, cleanup.signjoey_2014t),
+    "signjoey14": Protocol(sclite_edits, cleanup.signjoey_2014, cleanup.signjoey_2014),
+}
+
+
+def word_error_rate(
+    references: Sequence[Words], hypotheses: Sequence[Words], protocol: str = "plain"
+) -> dict[str, Any]:
     """Edits over reference words for the whole corpus, in percent, with the counts behind it."""
-    result = jiwer.process_words([" ".join(s) for s in references], [" ".join(s) for s in hypotheses])
-    words = sum(map(len, references))
+    counts = [_count(tuple(r), tuple(h), protocol) for r, h in zip(references, hypotheses, strict=True)]
+    substitutions, deletions, insertions, words = map(sum, zip((0, 0, 0, 0), *counts, strict=True))
+    if not words:
+        raise UserError(f"The references hold no words under the {protocol} protocol, so there is no error rate.")
     return {
-        "wer": 100 * (result.substitutions + result.deletions + result.insertions) / words,
-        "substitutions": result.substitutions,
-        "deletions": result.deletions,
-        "insertions": result.insertions,
+        "wer": 100 * (substitutions + deletions + insertions) / words,
+        "substitutions": substitutions,
+        "deletions": deletions,
+        "insertions": insertions,
         "reference_words": words,
-        "protocol": "plain",
+        "protocol": protocol,
     }
+
+
+# A decoding sweep scores the same pairs hundreds of times.
+@functools.lru_cache(maxsize=2**16)
+def _count(reference: tuple[str, ...], hypothesis: tuple[str, ...], protocol: str) -> tuple[int, ...]:
+    edits, clean_reference, clean_hypothesis = PROTOCOLS[protocol]
+    cleaned = clean_reference(reference)
+    return (*edits(cleaned, clean_hypothesis(hypothesis)), len(cleaned))

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from consign_jax.config import S3D_STREAMS, ModelConfig
 from consign_jax.models.conformer import Conformer, encode_together
-from consign_jax.models.front_ends import KeypointFrontEnd, VideoFrontEnd
+from consign_jax.models.front_ends import VectorFrontEnd, VideoFrontEnd
 from consign_jax.models.inputs import Inputs
 from consign_jax.models.layers import dense
 from consign_jax.models.pyramid import AttentionalPyramid
@@ -26,11 +26,12 @@ class ConSignformer(nn.Module):
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
-    def __call__(self, inputs: Inputs, *, train: bool) -> dict[str, Float[Array, "R S V"]]:
+    def __call__(self, inputs: Inputs, *, train: bool, classify: bool = True) -> dict[str, Float[Array, "R S V"]]:
+        """Without `classify`, each head gives the vectors that its classifier would read."""
         config, slots = self.config, inputs.slots[:, ::STRIDE]
         embedded, encoded = {}, {}
         for stream in config.streams:
-            kind = VideoFrontEnd if stream in S3D_STREAMS else KeypointFrontEnd
+            kind = VideoFrontEnd if stream in S3D_STREAMS else VectorFrontEnd
             front_end = kind(config, self.dtype, name=f"{stream}_front_end")
             embedded[stream], maps = front_end(getattr(inputs, stream), inputs.slots, train=train)
             if stream in config.pyramid_streams:
@@ -44,6 +45,8 @@ class ConSignformer(nn.Module):
         if "fusion" in conformers:
             encoded["fusion"] = conformers["fusion"](jnp.add(*embedded.values()), slots, train=train)
 
+        if not classify:
+            return encoded
         return {
             head: dense(self.classes, jnp.float32, name=f"{head}_classifier")(encoded[head])
             for head in config.all_heads

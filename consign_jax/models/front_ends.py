@@ -12,6 +12,10 @@ from consign_jax.models.s3d import S3D
 from consign_jax.ops.heatmaps import Heatmaps
 from consign_jax.ops.packing import PADDING
 
+# The pixel statistics of Kinetics-400.
+KINETICS_MEAN = (0.43216, 0.394666, 0.37645)
+KINETICS_STD = (0.22803, 0.22145, 0.216989)
+
 
 class VideoFrontEnd(nn.Module):
     """S3D, spatial pooling and a linear layer. It also returns the maps that the pyramid reads."""
@@ -24,6 +28,11 @@ class VideoFrontEnd(nn.Module):
         self, x: Array | Heatmaps, slots: Int[Array, "R T"], *, train: bool
     ) -> tuple[Array, tuple[Array, ...]]:
         config = self.config
+        if not isinstance(x, Heatmaps):
+            # Stored with the weights, because each published S3D expects its own.
+            mean = self.variable("batch_stats", "pixel_mean", jnp.array, KINETICS_MEAN)
+            std = self.variable("batch_stats", "pixel_std", jnp.array, KINETICS_STD)
+            x = ((x - mean.value) / std.value).astype(self.dtype)
         maps = S3D(config.s3d_width, config.s3d_depth, config.norm_momentum, name="s3d")(
             x, slots != PADDING, train=train
         )
@@ -31,8 +40,8 @@ class VideoFrontEnd(nn.Module):
         return dense(config.width, self.dtype, name="project")(pooled), maps
 
 
-class KeypointFrontEnd(nn.Module):
-    """Standardised features and their validity, through two strided temporal convolutions."""
+class VectorFrontEnd(nn.Module):
+    """Keypoint or precomputed features, standardised, through two strided temporal convolutions."""
 
     config: ModelConfig
     dtype: DTypeLike

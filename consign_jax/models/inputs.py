@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
@@ -14,16 +13,13 @@ from consign_jax.ops.packing import clip_slots
 from consign_jax.ops.pose_features import skeleton_features, track_features
 from consign_jax.types import SKELETON_LAYOUTS, Batch
 
-# The pixel statistics of Kinetics-400, on which the published S3D weights were trained.
-_RGB_MEAN = (0.43216, 0.394666, 0.37645)
-_RGB_STD = (0.22803, 0.22145, 0.216989)
-
 
 class Inputs(NamedTuple):
     slots: Int[Array, "R T"]  # each frame's clip within its row, or -1
-    rgb: Float[Array, "R T H W 3"] | None = None
+    rgb: Float[Array, "R T H W 3"] | None = None  # in 0..1
     heatmap: Heatmaps | None = None
     keypoints: Float[Array, "R T F"] | None = None  # NaN if missing
+    features: Float[Array, "R T F"] | None = None
 
 
 def model_inputs(
@@ -53,11 +49,10 @@ def model_inputs(
 
     rgb = heatmap = features = None
     if batch.frames is not None:
-        pixels = view_frames(batch.frames, view, config.image_size)
-        rgb = ((pixels - jnp.array(_RGB_MEAN)) / jnp.array(_RGB_STD)).astype(dtype)
+        rgb = view_frames(batch.frames, view, config.image_size)
     if points is not None:
         heatmap = gaussian_heatmaps(points, config.heatmap_size, config.heatmap_sigma, dtype)
     if joints is not None:
         is_skeleton = preprocessing.keypoint_count in SKELETON_LAYOUTS
         features = skeleton_features(joints) if is_skeleton else track_features(joints, slots)
-    return Inputs(slots, rgb, heatmap, features)
+    return Inputs(slots, rgb, heatmap, features, batch.features)

@@ -10,10 +10,9 @@ import math
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
 
@@ -21,9 +20,12 @@ from consign_jax.config import Preprocessing
 from consign_jax.corpora.corpus import Clip, Corpus, Problem
 from consign_jax.errors import UserError
 from consign_jax.files.atomic import atomic_path, write_json
+from consign_jax.files.locations import cache_key, file_state
+from consign_jax.pipeline import layouts
 from consign_jax.pipeline.extract import extract
 from consign_jax.pipeline.records import Record
-from consign_jax.progress import progress_bar
+from consign_jax.pipeline.workers import thread_pool, worker_count
+from consign_jax.progress import log, progress_bar
 
 # Raise this when `extract` or `Record` gives other bytes for the same files.
 _VERSION = 1
@@ -35,6 +37,7 @@ class Entry(NamedTuple):
     position: int
     length: int  # frames
     digest: str  # of the record's bytes
+    detected: dict[str, int]  # frames in which each part of the signer was found
 
     def read(self) -> Record:
         # Opening costs little, and holding every shard open would exhaust a process's file handles.
@@ -66,48 +69,43 @@ class PreparedClips:
     def lengths(self) -> list[int]:
         return [entry.length for entry in self.entries]
 
+    def select(self, indices: Sequence[int]) -> "PreparedClips":
+        clips, entries = tuple(self.clips[i] for i in indices), tuple(self.entries[i] for i in indices)
+        return PreparedClips(clips, entries, self.preprocessing)
+
     def split(self, name: str) -> "PreparedClips":
-        chosen = [index for index, clip in enumerate(self.clips) if clip.split == name]
-        return PreparedClips(
-            tuple(self.clips[i] for i in chosen), tuple(self.entries[i] for i in chosen), self.preprocessing
-        )
+        return self.select([index for index, clip in enumerate(self.clips) if clip.split == name])
 
     def fingerprint(self) -> dict[str, str]:
         """Identifies the clips by content, wherever their files lie."""
         return {
             "number of clips": str(len(self)),
-            "splits": _digest([clip.split for clip in self.clips]),
-            "glosses": _digest([clip.glosses for clip in self.clips]),
-            "frames and keypoints": _digest([entry.digest for entry in self.entries]),
+            "splits": cache_key([clip.split for clip in self.clips]),
+            "glosses": cache_key([clip.glosses for clip in self.clips]),
+            "recordings": cache_key([entry.digest for entry in self.entries]),
         }
 
 
 def prepare(corpus: Corpus, settings: Preprocessing, cache: Path, workers: int | None = None) -> PreparedClips:
     """Fills the cache with what it lacks, then raises all of the corpus's problems at once."""
-    folder = cache / "clips" / _digest([_VERSION, settings.model_dump()])
+    folder = cache / "clips" / cache_key([_VERSION, settings.model_dump()])
     workers = worker_count(workers)
     problems: list[Problem] = []
-    stop = threading.Event()
-    with ThreadPoolExecutor(workers) as pool:
+    with thread_pool(workers) as (pool, stop):
         keys = list(pool.map(lambda clip: _clip_key(clip, settings), corpus.clips))
         entries = _read_indices(folder)
         missing = [(key, clip) for key, clip in zip(keys, corpus.clips, strict=True) if key not in entries]
         size = max(1, min(_SHARD_CLIPS, math.ceil(len(missing) / workers)))
         shards = [missing[start : start + size] for start in range(0, len(missing), size)]
         with progress_bar(desc="prepare", unit="clip", total=len(keys), initial=len(keys) - len(missing)) as bar:
-            try:
-                for found in pool.map(lambda part: _write_shard(folder, part, settings, bar.update, stop), shards):
-                    problems += found
-            finally:
-                stop.set()
+            for found in pool.map(lambda part: _write_shard(folder, part, settings, bar.update, stop), shards):
+                problems += found
     corpus.with_problems(problems).raise_problems()
     entries = _read_indices(folder) if missing else entries
-    return PreparedClips(corpus.clips, tuple(entries[key] for key in keys), settings)
-
-
-def worker_count(configured: int | None) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return configured or min(16, cores or 1)
+    prepared = PreparedClips(corpus.clips, tuple(entries[key] for key in keys), settings)
+    for warning in layouts.low_detection(layouts.detection_rates([(e.length, e.detected) for e in prepared.entries])):
+        log.warning(f"{corpus.source}: {warning}")
+    return prepared
 
 
 def _write_shard(
@@ -129,11 +127,14 @@ def _write_shard(
             try:
                 record = extract(clip, settings)
             except (UserError, OSError) as error:
-                problems.append(Problem(clip.row, str(error)))
+                problems.append(clip.problem(str(error)))
             else:
                 data = record.to_bytes()
                 writer.write(data)
-                index.append((key, record.length, hashlib.sha256(data).hexdigest()[:32]))
+                detected = (
+                    {} if record.joints is None else layouts.detected_frames(record.joints, settings.keypoint_count)
+                )
+                index.append((key, record.length, hashlib.sha256(data).hexdigest()[:32], detected))
             advance()
         writer.close()
     if index:
@@ -148,27 +149,12 @@ def _read_indices(folder: Path) -> dict[str, Entry]:
     for path in folder.glob("[!.]*.json"):
         shard, index = path.with_suffix(".array_record"), json.loads(path.read_bytes())
         if shard.is_file() and shard.stat().st_size == index["bytes"]:
-            for position, (key, length, digest) in enumerate(index["clips"]):
-                entries[key] = Entry(shard, position, length, digest)
+            for position, (key, *facts) in enumerate(index["clips"]):
+                entries[key] = Entry(shard, position, *facts)
     return entries
 
 
 def _clip_key(clip: Clip, settings: Preprocessing) -> str:
-    keypoints = clip.keypoints if settings.keypoint_count else None
-    return _digest([_file_state(clip.video), _file_state(keypoints), clip.span])
-
-
-def _file_state(path: Path | None) -> Any:
-    """Differs after any write: tools can put back a file's modification time, but not its change time."""
-    if path is None:
-        return None
-    try:
-        files = sorted(path.iterdir()) if path.is_dir() else [path]
-        states = [(file.name, file.stat()) for file in files]
-        return str(path.resolve()), [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in states]
-    except (OSError, ValueError):
-        return str(path)
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]
+    files = [clip.video, settings.keypoint_count and clip.keypoints, settings.feature_count and clip.features]
+    states = [file_state(file or None) for file in files]
+    return cache_key([states, clip.span, clip.fps, clip.frame_size, clip.feature_stride])

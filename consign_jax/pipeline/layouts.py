@@ -1,11 +1,13 @@
 """Keypoint layouts, mapped to the heatmap channels and to the skeleton behind the 443 features."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from consign_jax.types import HOLISTIC, TWO_HANDS, WHOLEBODY
 
+_LOW_DETECTION = 70  # percent of frames
 _ABSENT = -1
 _HOLISTIC_FACE, _HOLISTIC_HANDS = 33, range(501, 543)
 _WHOLEBODY_HANDS = range(91, 133)
@@ -75,3 +77,32 @@ def joints(points: np.ndarray) -> np.ndarray:
         # Shoulders come to about half a frame's height apart, so that augmentation means the same with or without.
         skeleton /= max(width, 0.05)
     return skeleton
+
+
+def detected_frames(mapped_joints: np.ndarray, layout: int | None) -> dict[str, int]:
+    """In how many frames each part of the signer was found."""
+    found = np.isfinite(mapped_joints[..., 0])
+    if layout not in _JOINTS:
+        return {"points": int(found.any(1).sum())}
+    parts = {"left_hand": found[:, 22:43], "right_hand": found[:, 43:], "any_hand": found[:, 22:]}
+    if layout != TWO_HANDS:
+        parts["body"] = found[:, _SHOULDERS]
+    return {name: int(part.any(1).sum()) for name, part in parts.items()}
+
+
+def detection_rates(clips: Sequence[tuple[int, Mapping[str, int]]]) -> dict[str, float]:
+    """In percent, from each clip's length and `detected_frames`."""
+    totals: Counter[str] = Counter()
+    for _, detected in clips:
+        totals.update(detected)
+    frames = sum(length for length, _ in clips)
+    return {name: round(100 * count / frames, 1) for name, count in totals.items()}
+
+
+def low_detection(rates: Mapping[str, float]) -> list[str]:
+    """Warnings. One hand alone may well be out of sight, so it is not judged."""
+    return [
+        f"low keypoint detection rate: {name.replace('_', ' ')} found in {rate:g}% of frames"
+        for name, rate in rates.items()
+        if rate < _LOW_DETECTION and name not in ("left_hand", "right_hand")
+    ]

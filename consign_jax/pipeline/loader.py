@@ -8,9 +8,9 @@ from typing import Protocol
 import grain
 import numpy as np
 
-from consign_jax.pipeline.cache import worker_count
 from consign_jax.pipeline.plan import BatchShape, Piece, Rows
 from consign_jax.pipeline.records import Record, decode_frame
+from consign_jax.pipeline.workers import worker_count
 from consign_jax.types import GAP, Batch
 
 
@@ -59,7 +59,7 @@ def placements(rows: Rows) -> Iterator[tuple[int, int, int, Piece]]:
 
 
 def load_batches(plan: Sequence[Rows], collator: Collator, workers: int | None = None) -> Generator[Batch, None, None]:
-    """Yields the plan's batches in order. Threads suffice, since decoding releases the interpreter's lock."""
+    """Yields the plan's batches in order."""
     threads = worker_count(workers)
     options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + 1)
     if plan:

@@ -16,19 +16,20 @@ class Record(NamedTuple):
     frames: list[bytes] | None = None
     points: np.ndarray | None = None
     joints: np.ndarray | None = None
+    features: np.ndarray | None = None
 
     def to_bytes(self) -> bytes:
-        arrays = [None if x is None else x.astype("<f4").tobytes() for x in (self.points, self.joints)]
+        arrays = [None if x is None else x.astype("<f4").tobytes() for x in (self.points, self.joints, self.features)]
         return msgpack.packb([self.length, self.frames, *arrays])
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Record":
-        length, frames, points, joints = msgpack.unpackb(data)
+        length, frames, points, joints, features = msgpack.unpackb(data)
 
-        def array(raw: bytes | None, axes: int) -> np.ndarray | None:
-            return None if raw is None else np.frombuffer(raw, "<f4").reshape(length, -1, axes)
+        def array(raw: bytes | None, *axes: int) -> np.ndarray | None:
+            return None if raw is None else np.frombuffer(raw, "<f4").reshape(length, -1, *axes)
 
-        return cls(length, frames, array(points, 2), array(joints, 3))
+        return cls(length, frames, array(points, 2), array(joints, 3), array(features))
 
 
 def encode_frame(bgr: np.ndarray) -> bytes:

@@ -1,18 +1,22 @@
-"""A trained model as a self-contained folder: `model.json` and Orbax `weights/`."""
+"""A trained model as a self-contained folder: `model.json`, Orbax `weights/`, and perhaps an n-gram."""
 
 import json
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
+import safetensors.numpy
 from pydantic import PositiveInt, model_validator
 
 from consign_jax.config import Decoding, ModelConfig, Preprocessing, Settings
 from consign_jax.decoding.ensemble import ensemble_rules
+from consign_jax.decoding.language_model import LanguageModel
 from consign_jax.errors import UserError
 from consign_jax.files.atomic import atomic_path, write_json
 from consign_jax.storage.checkpoints import load_variables, save_variables
 from consign_jax.storage.formats import FORMAT_VERSION, check_format
-from consign_jax.types import Variables
+from consign_jax.types import ProtocolName, Variables
+
+_LANGUAGE_MODEL = "language_model.safetensors"
 
 
 class ModelCard(Settings):
@@ -21,8 +25,12 @@ class ModelCard(Settings):
     format_version: int = FORMAT_VERSION
     architecture: ModelConfig
     preprocessing: Preprocessing
+    keypoint_extractor: str | None = None  # None if the training corpus brought its own keypoints
+    feature_stride: PositiveInt = 1  # frames for each row of the precomputed features that it was trained on
     row_frames: PositiveInt  # the longest stretch that it was trained on
     decoding: Decoding
+    decoding_without_lm: Decoding | None = None  # the best with no language model, if the folder has one
+    protocol: ProtocolName = "plain"
     glosses: tuple[str, ...]
     synthetic: bool = False
 
@@ -33,13 +41,21 @@ class ModelCard(Settings):
         return self
 
 
-def save_model(folder: Path, card: ModelCard, variables: Variables) -> None:
+class StoredModel(NamedTuple):
+    card: ModelCard
+    variables: Variables
+    language_model: LanguageModel | None
+
+
+def save_model(folder: Path, model: StoredModel) -> None:
     with atomic_path(folder) as partial:
-        write_json(partial / "model.json", card.model_dump())
-        save_variables(partial / "weights", variables)
+        write_json(partial / "model.json", model.card.model_dump())
+        save_variables(partial / "weights", model.variables)
+        if model.language_model is not None:
+            (partial / _LANGUAGE_MODEL).write_bytes(safetensors.numpy.save(model.language_model._asdict()))
 
 
-def load_model(path: str | Path) -> tuple[ModelCard, Variables]:
+def load_model(path: str | Path) -> StoredModel:
     """`path` is a model folder, or the workdir that holds one."""
     folder = Path(path).expanduser()
     if (folder / "model" / "model.json").is_file():
@@ -48,7 +64,14 @@ def load_model(path: str | Path) -> tuple[ModelCard, Variables]:
     classifier = variables["params"].get(f"{card.architecture.ensemble_heads[-1]}_classifier")
     if classifier is None or classifier["kernel"].shape != (card.architecture.width, len(card.glosses) + 1):
         raise UserError(f"The weights in {folder} do not fit its model.json. Do they come from different runs?")
-    return card, variables
+    return StoredModel(card, variables, _load_language_model(folder) if card.decoding_without_lm else None)
+
+
+def _load_language_model(folder: Path) -> LanguageModel:
+    try:
+        return LanguageModel(**safetensors.numpy.load_file(folder / _LANGUAGE_MODEL))
+    except (OSError, safetensors.SafetensorError, TypeError) as error:
+        raise UserError(f"{folder / _LANGUAGE_MODEL} is missing or damaged.") from error
 
 
 def load_card(folder: Path) -> ModelCard:

@@ -14,15 +14,13 @@ from consign_jax.errors import UserError, listing
 from consign_jax.files.atomic import remove_partial, write_json
 from consign_jax.storage.formats import FORMAT_VERSION, check_format
 
-# Settings that cannot change a result. The data behind the paths is compared by content instead.
+# Settings that cannot change a result. The data and weights behind the paths are compared by content instead.
 _FREE_SETTINGS = (
-    "name",
-    "data.root",
-    "data.pretrain_root",
-    "data.how_to_get",
-    "data.cache",
-    "data.workers",
-    "logging.",
+    *("name", "logging.", "weights."),
+    *(
+        f"data.{name}"
+        for name in ("root", "pretrain_root", "keypoints", "landmarker", "how_to_get", "cache", "workers")
+    ),
 )
 
 
@@ -38,6 +36,10 @@ class Workdir:
     @classmethod
     def of(cls, config: Config, path: str | Path | None) -> "Workdir":
         return cls(Path("runs", config.name) if path is None else Path(path).expanduser())
+
+    def best(self, stage: str) -> Path:
+        """It exists once the stage is done."""
+        return self.stages / stage / "best"
 
     @contextmanager
     def locked(self) -> Iterator[None]:

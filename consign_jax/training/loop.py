@@ -21,6 +21,7 @@ from consign_jax.storage.checkpoints import Checkpoints
 from consign_jax.training.monitor import Monitor
 from consign_jax.training.signals import StopRequest, deferred_signals
 from consign_jax.training.stages import Stage
+from consign_jax.training.start import FlatVariables, overlay
 from consign_jax.training.state import TrainState, cosine_schedule, initial_state, make_optimizer, make_step, random_key
 from consign_jax.types import STRIDE, Variables, steps_needed
 
@@ -56,7 +57,7 @@ class StageRun:
         every = stage.settings.validate_every
         self.validation_steps = {*self.plan.epoch_ends[every - 1 :: every], self.steps}
 
-    def run(self, inherited: Callable[[], Variables]) -> tuple[Variables, dict[str, Any]]:
+    def run(self, inherited: Callable[[], FlatVariables]) -> tuple[Variables, dict[str, Any]]:
         """Returns the weights that did best on dev, and the stage's results."""
         with closing(Checkpoints(self.folder / "checkpoints")) as checkpoints:
             state, best = self._start(checkpoints, inherited)
@@ -73,14 +74,11 @@ class StageRun:
             "too_short": too_short,
         }
 
-    def _start(self, checkpoints: Checkpoints, inherited: Callable[[], Variables]) -> tuple[TrainState, Best]:
+    def _start(self, checkpoints: Checkpoints, inherited: Callable[[], FlatVariables]) -> tuple[TrainState, Best]:
         example = self.collator(self.plan.batches[0])
 
-        def fresh_state(key: Any, batch: Any, taken: Variables) -> TrainState:
-            variables = self.stage.task.initialize(key, batch)
-            return initial_state(
-                {name: {**tree, **taken.get(name, {})} for name, tree in variables.items()}, self.optimizer
-            )
+        def fresh_state(key: Any, batch: Any, taken: FlatVariables) -> TrainState:
+            return initial_state(overlay(self.stage.task.initialize(key, batch), taken), self.optimizer)
 
         key = random_key(self.seed + 1)
         if checkpoints.latest_step is None:

@@ -4,12 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from flax.traverse_util import flatten_dict
+
 from consign_jax.config import Config, ModelConfig, StageConfig
 from consign_jax.models.consignformer import ConSignformer
 from consign_jax.models.denoiser import Denoiser
 from consign_jax.ops.devices import activation_dtype
 from consign_jax.pipeline.cache import PreparedClips
 from consign_jax.training.data import TrainingData
+from consign_jax.training.start import FlatVariables
 from consign_jax.training.tasks import Denoising, Recognition, Task
 from consign_jax.types import Variables
 
@@ -34,10 +37,13 @@ class Stage:
 def list_stages(config: Config, data: TrainingData) -> list[Stage]:
     """The stages that `config` switches on. The last one trains the final model."""
     stages = []
-    if data.unlabelled is not None:
+    if data.for_pretraining is not None:
         denoiser = Denoiser(config.model, config.stages.pretrain.noise, activation_dtype(config.precision))
-        task = Denoising(denoiser, data.unlabelled.preprocessing, config.augment)
-        stages.append(Stage("pretrain", task, data.unlabelled, config.stages.pretrain))
+        task = Denoising(denoiser, data.for_pretraining.preprocessing, config.augment)
+        stages.append(Stage("pretrain", task, data.for_pretraining, config.stages.pretrain))
+
+    if not config.trains_recogniser:
+        return stages
 
     def add(name: str, model: ModelConfig) -> None:
         earlier = {stage.name for stage in stages}
@@ -49,29 +55,27 @@ def list_stages(config: Config, data: TrainingData) -> list[Stage]:
             elif "pretrain" in earlier:
                 handovers.append(Handover("pretrain", "conformer", f"{head}_conformer"))
         task = recognition_task(config, data, model)
-        stages.append(Stage(name, task, data.labelled, getattr(config.stages, name), tuple(handovers)))
+        stages.append(Stage(name, task, data.main, getattr(config.stages, name), tuple(handovers)))
 
     streams = config.model.streams
     if len(streams) == 2:
         for stream in streams:
             if getattr(config.stages, stream).epochs:
                 add(stream, config.model.model_copy(update={"streams": (stream,), "apn": False}))
-    add("joint" if len(streams) == 2 else streams[0], config.model)
+    add(config.final_stage, config.model)
     return stages
 
 
 def recognition_task(config: Config, data: TrainingData, model: ModelConfig) -> Recognition:
     module = ConSignformer(data.vocabulary.classes, model, activation_dtype(config.precision))
-    return Recognition(module, data.labelled.preprocessing, config.augment, data.vocabulary)
+    return Recognition(module, data.main.preprocessing, config.augment, data.vocabulary, config.protocol)
 
 
-def inherited_variables(stage: Stage, earlier: Mapping[str, Variables]) -> Variables:
+def inherited_variables(stage: Stage, earlier: Mapping[str, Variables]) -> FlatVariables:
     """The part of a stage's variables that it takes over from the `earlier` stages' best."""
     return {
-        collection: {
-            target: earlier[name][collection][source]
-            for name, source, target in stage.handovers
-            if collection == "params" or source in earlier[name][collection]
-        }
-        for collection in ("params", "batch_stats")
+        (collection, target, *rest): value
+        for name, source, target in stage.handovers
+        for (collection, module, *rest), value in flatten_dict(earlier[name]).items()
+        if module == source
     }

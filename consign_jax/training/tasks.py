@@ -11,6 +11,8 @@ import numpy as np
 from jaxtyping import Array
 
 from consign_jax.config import AugmentConfig, Decoding, Preprocessing
+from consign_jax.decoding.ensemble import Decoder
+from consign_jax.decoding.language_model import LanguageModel
 from consign_jax.evaluation.scoring import Scorer
 from consign_jax.inference.network import Network
 from consign_jax.models.consignformer import ConSignformer
@@ -53,6 +55,7 @@ class Recognition:
     preprocessing: Preprocessing
     augment: AugmentConfig
     vocabulary: Vocabulary
+    protocol: str = "plain"
     criterion = "wer"
 
     @property
@@ -76,10 +79,18 @@ class Recognition:
         by_head = jnp.where(counts, losses, 0).sum((1, 2)) / jnp.maximum(counts.sum((1, 2)), 1)
         return by_head.sum(), (statistics, {f"loss_{head}": by_head[i] for i, head in enumerate(logits)})
 
-    def scorer(self, variables: Variables, clips: PreparedClips, shape: BatchShape, workers: int | None) -> Scorer:
+    def scorer(
+        self,
+        variables: Variables,
+        clips: PreparedClips,
+        shape: BatchShape,
+        workers: int | None,
+        language_model: LanguageModel | None = None,
+    ) -> Scorer:
         network = Network(self.model, variables, self.preprocessing, workers)
-        outputs = network.log_probs(clips, clips.lengths, shape, self.model.config.all_heads)
-        return Scorer(clips.clips, outputs, self.vocabulary, self.model.config)
+        outputs = network.outputs(clips, clips.lengths, shape, self.model.config.all_heads)
+        decoder = Decoder(outputs, self.model.config.ensemble_heads, language_model)
+        return Scorer(clips.clips, decoder, self.vocabulary, self.protocol)
 
     def validate(
         self, variables: Variables, dev: PreparedClips, shape: BatchShape, workers: int | None

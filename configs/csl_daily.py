@@ -1,0 +1,17 @@
+"""ConSignformer on CSL-Daily, with the settings that the paper uses for PHOENIX.
+
+consign --config csl_daily --config.data.root=PATH
+"""
+
+from consign_jax.configs import phoenix14t
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = phoenix14t.get_config()
+    config.protocol, config.data.corpus = "sclite", "csl_daily"
+    config.data.how_to_get = (
+        "The University of Science and Technology of China gives out CSL-Daily (20,654 clips) for research, "
+        "under a signed agreement.\nUnpack its sentence_label and frames_512x512 archives into one folder."
+    )
+    return config

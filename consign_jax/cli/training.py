@@ -1,0 +1,73 @@
+"""The verbs that take a config. JAX loads only once the config and the corpus's path are known to be right."""
+
+import shlex
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from consign_jax.config_file import resolve_config
+from consign_jax.corpora.source import open_corpus
+from consign_jax.evaluation.tables import score_table
+from consign_jax.files.locations import cache_folder
+from consign_jax.pipeline.publish import publish_tfds
+from consign_jax.storage.workdir import Workdir
+from consign_jax.training.data import corpus_path, open_corpora, prepare_corpora
+
+
+def train(arguments: Namespace) -> None:
+    config = resolve_config(arguments.config, arguments.overrides)
+    corpus, workdir = corpus_path(config), Workdir.of(config, arguments.workdir)
+
+    from consign_jax.training import recipe
+
+    results = recipe.train(config, workdir.path)
+    if not config.trains_recogniser:
+        scores = results["stages"]["pretrain"]
+        print(f"dev MSE {scores['mse']:.4g}, where returning the noisy input gives {scores['input_mse']:.4g}")
+        print(f"To start a recogniser from it, give {shlex.quote(f'--config.weights.start_from={workdir.path}')}")
+        return
+    suffix = " (synthetic)" if results["synthetic"] else ""
+    print("\n\n".join(score_table(split + suffix, results[split]) for split in ("dev", "test") if split in results))
+    print(f"\nThe model is in {workdir.model}, and these scores are in {workdir.results}.")
+    if results["synthetic"]:
+        _show_example(workdir.path, corpus)
+
+
+def prepare(arguments: Namespace) -> None:
+    config = resolve_config(arguments.config, arguments.overrides)
+    corpora = open_corpora(config)
+    if config.weights.start_from:
+        # The model that it starts from decides the frames' size.
+        from consign_jax.training.start import starting_point
+
+        config, _ = starting_point(config)
+    data = prepare_corpora(config, corpora)
+    print(f"{len(data.main)} clips are ready in {cache_folder(config.data.cache)}")
+    if arguments.tfds:
+        publish_tfds(data.main, Path(arguments.tfds))
+        print(f"They are published as a TFDS dataset in {arguments.tfds}")
+
+
+def _show_example(workdir: Path, corpus_path: Path) -> None:
+    from consign_jax.inference.recognizer import load
+
+    clip = open_corpus(corpus_path).clips[-1]
+    assert clip.video is not None
+    transcript = load(workdir).transcribe(clip.video, clip.keypoints)
+    print(f"\nA synthetic {clip.split} clip, by {clip.signer}:")
+    print(f"  signed:      {' '.join(clip.glosses)}\n  transcribed: {transcript}")
+    for timed in transcript.glosses:
+        print(f"    {timed.start:5.2f} - {timed.end:5.2f} s  {timed.gloss} ({timed.confidence:.0%})")
+    print("\nWhat to run next:")
+    for words in (
+        ["transcribe", workdir, clip.video, "--keypoints", clip.keypoints, "--format", "json"],
+        ["evaluate", workdir, corpus_path],
+        ["--config", "isl", "--config.data.root=YOUR_CORPUS/manifest.csv"],
+    ):
+        print(" ", shlex.join(map(str, [_program(), *words])))
+
+
+def _program() -> Path:
+    """The `consign` of this environment, which need not be on the PATH."""
+    script = Path(sys.executable).with_name("consign")
+    return script.relative_to(Path.cwd()) if script.is_relative_to(Path.cwd()) else script

@@ -1,0 +1,48 @@
+"""BLEU-1 to 4, chrF and ROUGE-L."""
+
+import re
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from rapidfuzz.distance import LCSseq
+from sacrebleu.metrics import BLEU, CHRF
+
+_HAN = re.compile("[\u3400-\u9fff]")
+# Recall's weight in ROUGE-L, as in the COCO caption scorer and in signjoey.
+_BETA = 1.2
+
+
+def translation_scores(references: Sequence[str], hypotheses: Sequence[str], protocol: str = "plain") -> dict[str, Any]:
+    """`plain` is sacreBLEU's default. `signjoey` takes the text as already tokenised.
+
+    Where the references are mostly Chinese, each character is a token.
+    """
+    text = "".join("".join(references).split())
+    is_chinese = len(_HAN.findall(text)) > len(text) / 3
+    options: dict[str, Any] = {"tokenize": "zh" if is_chinese else "13a"}
+    if protocol == "signjoey":
+        options = {"tokenize": "char" if is_chinese else "none", "smooth_method": "floor", "smooth_value": 0}
+        options["effective_order"] = True
+    bleu, chrf = BLEU(force=True, **options), CHRF()
+    full = bleu.corpus_score(hypotheses, [references])
+
+    def up_to(order: int) -> float:
+        settings = (bleu.smooth_method, bleu.smooth_value, bleu.effective_order, order)
+        return BLEU.compute_bleu(full.counts[:order], full.totals[:order], full.sys_len, full.ref_len, *settings).score
+
+    def tokens(sentence: str) -> list[str]:
+        return bleu.tokenizer(sentence).split()
+
+    return {
+        **{f"bleu{order}": up_to(order) for order in range(1, 5)},
+        "chrf": chrf.corpus_score(hypotheses, [references]).score,
+        "rouge_l": 100 * fmean(_rouge_l(tokens(r), tokens(h)) for r, h in zip(references, hypotheses, strict=True)),
+        "protocol": protocol,
+        "signature": f"BLEU|{bleu.get_signature()} chrF2|{chrf.get_signature()} ROUGE-L|beta:{_BETA}",
+    }
+
+
+def _rouge_l(reference: list[str], hypothesis: list[str]) -> float:
+    common = LCSseq.similarity(reference, hypothesis)
+    return common and (1 + _BETA**2) * common / (len(hypothesis) + _BETA**2 * len(reference))

@@ -1,0 +1,50 @@
+"""ResNet-18 (He et al., 2016) without its classifier, applied to each frame of packed rows."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from consign_jax.models.norm import MaskedBatchNorm
+from consign_jax.ops.convolution import spatial_conv
+from consign_jax.ops.packing import zero_padding
+from consign_jax.ops.pooling import max_pool
+
+
+class ConvNorm(nn.Module):
+    features: int
+    size: int
+    stride: int = 1
+
+    @nn.compact
+    def __call__(self, x: Array, mask: Bool[Array, "R T"], *, train: bool) -> Array:
+        kernel = self.param("kernel", nn.initializers.he_uniform(), (self.size, self.size, x.shape[-1], self.features))
+        y = spatial_conv(x, kernel.astype(x.dtype), self.stride)
+        return MaskedBatchNorm(epsilon=1e-5, name="norm")(y, mask, train=train)
+
+
+class BasicBlock(nn.Module):
+    features: int
+    stride: int
+
+    @nn.compact
+    def __call__(self, x: Array, mask: Bool[Array, "R T"], *, train: bool) -> Array:
+        y = nn.relu(ConvNorm(self.features, 3, self.stride, name="first")(x, mask, train=train))
+        y = ConvNorm(self.features, 3, name="second")(y, mask, train=train)
+        if self.stride > 1:
+            x = ConvNorm(self.features, 1, self.stride, name="shortcut")(x, mask, train=train)
+        return nn.relu(x + y)
+
+
+class ResNet18(nn.Module):
+    """Returns 512-channel maps at 1/32 of the frames' size. Frames are normalised as for ImageNet."""
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "R T H W 3"], mask: Bool[Array, "R T"] | None = None, *, train: bool) -> Array:
+        mask = jnp.ones(x.shape[:2], bool) if mask is None else mask
+        x = nn.relu(ConvNorm(64, 7, 2, name="stem")(zero_padding(x, mask), mask, train=train))
+        x = max_pool(x, (1, 3, 3), (1, 2, 2))
+        for layer, features in enumerate((64, 128, 256, 512), start=1):
+            for block in range(2):
+                stride = 2 if layer > 1 and block == 0 else 1
+                x = BasicBlock(features, stride, name=f"layer{layer}_{block}")(x, mask, train=train)
+        return x

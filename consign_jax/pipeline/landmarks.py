@@ -1,0 +1,152 @@
+"""Keypoints from video, by MediaPipe Holistic. It runs on this machine and sends nothing."""
+
+import importlib.metadata
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from consign_jax.config import DataConfig
+from consign_jax.corpora.corpus import Clip, Corpus
+from consign_jax.errors import UserError, missing_extra
+from consign_jax.files import video
+from consign_jax.files.atomic import atomic_path
+from consign_jax.files.downloads import Download, file_digest
+from consign_jax.files.locations import cache_folder, cache_key, file_state
+from consign_jax.pipeline.workers import attempt_each, worker_count
+from consign_jax.progress import log
+from consign_jax.types import DEFAULT_FPS, HOLISTIC
+
+# Later releases report usage to Google.
+MEDIAPIPE_VERSION = "0.10.33"
+EXTRACTOR = f"mediapipe-holistic-{MEDIAPIPE_VERSION}"
+BUNDLE = Download(
+    "holistic_landmarker.task",
+    "https://storage.googleapis.com/mediapipe-models/holistic_landmarker/holistic_landmarker/float16/1/holistic_landmarker.task",
+    "e2dab61191e2dcd0a15f943d8e3ed1dce13c82dfa597b9dd39f562975a50c3f8",
+)
+# Measured on one core of a server; it only feeds the estimate.
+_FRAMES_PER_SECOND = 18
+_LONG_SECONDS = 600
+_PARTS = (("pose", 0, 33), ("face", 33, 468), ("left_hand", 501, 21), ("right_hand", 522, 21))
+_ALTERNATIVES = (
+    "Instead, give keypoints that exist, such as TwoStream's pickle (--config.data.keypoints=PATH), "
+    "or train on RGB only (--config.model.streams=rgb --config.stages.pretrain.epochs=0)."
+)
+
+Failures = dict[Clip, UserError]
+
+
+def with_landmarks(corpus: Corpus, data: DataConfig) -> Corpus:
+    """Gives each clip keypoints from its video, kept in the cache under the video's state and the bundle's hash."""
+    bundle = Path(data.landmarker).expanduser() if data.landmarker else None
+    if bundle and not bundle.is_file():
+        raise UserError(f"There is no landmarker file {bundle}.")
+    name = cache_key([EXTRACTOR, file_digest(bundle) if bundle else BUNDLE.sha256])
+    folder = cache_folder(data.cache) / "landmarks" / name
+
+    def target(clip: Clip) -> Path | None:
+        return clip.video and folder / f"{cache_key([file_state(clip.video), clip.span, _rate(clip, data)])}.npy"
+
+    def report(failures: Failures) -> None:
+        corpus.with_problems(clip.problem(str(error)) for clip, error in failures.items()).raise_problems()
+
+    corpus = replace(corpus, clips=tuple(replace(clip, keypoints=target(clip)) for clip in corpus.clips))
+    frames, unreadable = _count_frames(corpus.clips, data)
+    if frames or unreadable:
+        # What is already known to be wrong is reported before hours are spent.
+        report(unreadable)
+        report(_extract(frames, data, _ALTERNATIVES))
+    return corpus
+
+
+def extract_landmarks(clips: Sequence[Clip], data: DataConfig) -> Failures:
+    """Writes each clip's `keypoints` file, unless it exists."""
+    frames, unreadable = _count_frames(clips, data)
+    return unreadable | (_extract(frames, data) if frames else {})
+
+
+def _count_frames(clips: Sequence[Clip], data: DataConfig) -> tuple[dict[Clip, int], Failures]:
+    """Of the clips that still lack their keypoints."""
+    missing = [clip for clip in clips if clip.keypoints and not clip.keypoints.exists()]
+    return attempt_each(lambda clip: _frame_count(clip, data), missing, "count frames", data.workers)
+
+
+def _extract(frames: dict[Clip, int], data: DataConfig, alternatives: str = "") -> Failures:
+    total, workers = sum(frames.values()), min(len(frames), worker_count(data.workers))
+    seconds = total / _FRAMES_PER_SECOND / workers
+    if seconds > _LONG_SECONDS:
+        log.info(
+            f"Extracting keypoints from {total:,} frames will take an estimated {seconds / 3600:.1f} hours "
+            f"on {workers} cores. It can be stopped, and goes on where it was. {alternatives}"
+        )
+    try:
+        bundle = _load_bundle(data)
+    except UserError as error:
+        raise UserError(f"{error}\n{alternatives}".strip()) from error
+    return attempt_each(lambda clip: _write_landmarks(clip, bundle, data), list(frames), "keypoints", data.workers)[1]
+
+
+def _rate(clip: Clip, data: DataConfig) -> float:
+    return clip.fps or data.fps or DEFAULT_FPS
+
+
+def _frame_count(clip: Clip, data: DataConfig) -> int:
+    assert clip.video is not None
+    info = video.probe(clip.video)
+    return round(min(info.declared_frames, (clip.span.end - clip.span.start) * (info.fps or _rate(clip, data))))
+
+
+def _load_bundle(data: DataConfig) -> bytes:
+    try:
+        version = importlib.metadata.version("mediapipe")
+    except importlib.metadata.PackageNotFoundError as error:
+        raise missing_extra("pose", "Extracting keypoints") from error
+    if version != MEDIAPIPE_VERSION:
+        raise UserError(f"Keypoints need mediapipe=={MEDIAPIPE_VERSION}, not {version}: later ones report usage.")
+    setting = "--landmarker (to train: --config.data.landmarker)"
+    path = Path(data.landmarker).expanduser() if data.landmarker else BUNDLE.fetch(cache_folder(data.cache), setting)
+    bundle = path.read_bytes()
+    try:
+        _landmarker(bundle).close()
+    except OSError as error:
+        raise UserError(f"MediaPipe cannot load ({error}). On Debian: apt install libegl1 libgles2.") from error
+    except (RuntimeError, ValueError) as error:
+        raise UserError(f"{path} is not a MediaPipe Holistic bundle.") from error
+    return bundle
+
+
+def _landmarker(bundle: bytes) -> Any:
+    from mediapipe.tasks.python import BaseOptions, vision
+
+    options = vision.HolisticLandmarkerOptions(BaseOptions(model_asset_buffer=bundle), vision.RunningMode.VIDEO)
+    return vision.HolisticLandmarker.create_from_options(options)
+
+
+def _write_landmarks(clip: Clip, bundle: bytes, data: DataConfig) -> None:
+    from mediapipe import Image, ImageFormat
+
+    assert clip.video is not None and clip.keypoints is not None
+    rows, milliseconds, size = [], -1, video.probe(clip.video).size
+    # A landmarker tracks from frame to frame, and fails for good if the size changes: so, one for each clip.
+    with _landmarker(bundle) as landmarker:
+        for time, frame in video.timed_frames(clip.video, clip.span, _rate(clip, data)):
+            milliseconds = max(milliseconds + 1, round(1000 * time))
+            image = Image(ImageFormat.SRGB, cv2.cvtColor(cv2.resize(frame, size), cv2.COLOR_BGR2RGB))
+            rows.append(_as_row(landmarker.detect_for_video(image, milliseconds), size))
+    if not rows:
+        raise UserError(f"{clip.video} has no frames from {clip.span.start:g} s to {clip.span.end:g} s")
+    with atomic_path(clip.keypoints) as partial:
+        np.save(partial, np.stack(rows))
+
+
+def _as_row(result: Any, size: tuple[int, int]) -> np.ndarray:
+    """In pixels. MediaPipe measures depth in frame widths."""
+    row = np.full((HOLISTIC, 3), np.nan, np.float32)
+    for part, first, count in _PARTS:
+        if found := getattr(result, f"{part}_landmarks"):
+            row[first : first + count] = [(point.x, point.y, point.z) for point in found[:count]]
+    return row * np.array([*size, size[0]], np.float32)

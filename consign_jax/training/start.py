@@ -1,0 +1,138 @@
+"""The weights that a run starts from: published S3D weights, a trained model, or a pretrained Conformer."""
+
+import hashlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from consign_jax.config import S3D_STREAMS, Config, ModelConfig, Preprocessing
+from consign_jax.errors import UserError
+from consign_jax.progress import log
+from consign_jax.storage.checkpoints import load_variables
+from consign_jax.storage.model_folder import ModelCard, load_model
+from consign_jax.storage.pretrained import import_s3d, weights_file
+from consign_jax.storage.workdir import Workdir
+from consign_jax.text.vocabulary import Vocabulary
+from consign_jax.types import HOLISTIC, SKELETON_LAYOUTS, WHOLEBODY, Variables
+
+# Arrays by collection, module and so on down to the leaf.
+FlatVariables = dict[tuple[str, ...], np.ndarray]
+
+_CONFORMER_SIZES = ("width", "layers", "heads", "expansion", "kernel_size")
+_FRONT_END_SIZES = ("image_size", "heatmap_size", "heatmap_sigma", "s3d_width", "s3d_depth")
+_HEATMAP_STEM = ("heatmap_front_end", "s3d", "block1", "space")
+
+
+@dataclass(frozen=True)
+class Start:
+    variables: FlatVariables = field(default_factory=dict)
+    card: ModelCard | None = None  # of the model that is being fine-tuned
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for key in sorted(self.variables):
+            digest.update(repr(key).encode() + self.variables[key].tobytes())
+        return digest.hexdigest()[:24] if self.variables else "random"
+
+    def fitted_to(self, vocabulary: Vocabulary, preprocessing: Preprocessing) -> FlatVariables:
+        """The variables, with classifiers for the new glosses and without layers that read another layout."""
+        if self.card is None:
+            return self.variables
+        old = {gloss: number for number, gloss in enumerate(self.card.glosses, start=1)}
+        columns = np.array([0, *(old.get(gloss, -1) for gloss in vocabulary.glosses)])
+        log.info(f"fine-tuning: {(columns > 0).sum()} of {len(vocabulary.glosses)} glosses are known to the model")
+        unfit = _unfit_layers(self.card.preprocessing, preprocessing)
+        fitted = {}
+        for key, value in self.variables.items():
+            if key[1].endswith("_classifier"):
+                fitted[key] = np.where(columns >= 0, value[..., columns], np.float32(0))
+            elif not any(key[1 : 1 + len(layer)] == layer for layer in unfit):
+                fitted[key] = value
+        if len(fitted) < len(self.variables):
+            log.warning("the model was trained on inputs of another layout: its first layer for them starts afresh")
+        return fitted
+
+
+def starting_point(config: Config) -> tuple[Config, Start]:
+    """Loads the starting weights. The config comes back with the sizes of a model that it starts from."""
+    if not config.trains_recogniser:
+        return config, Start()
+    if config.weights.start_from is None:
+        return config, Start(_s3d_variables(config))
+    folder = Workdir(Path(config.weights.start_from).expanduser())
+    pretrained = folder.best("pretrain") / "weights"
+    if pretrained.exists() and (stored := folder.stored_config()) and not stored.trains_recogniser:
+        config = _with_sizes(config, stored.model, _CONFORMER_SIZES)
+        conformer = {key: x for key, x in flatten_dict(load_variables(pretrained)).items() if key[1] == "conformer"}
+        copies = {
+            (key[0], f"{head}_conformer", *key[2:]): value
+            for head in config.model.ensemble_heads
+            for key, value in conformer.items()
+        }
+        return config, Start(copies | _s3d_variables(config))
+
+    card, variables, _ = load_model(folder.path)
+    if not set(config.model.streams) <= set(card.architecture.streams):
+        streams = ",".join(card.architecture.streams)
+        raise UserError(f"The model in {folder.path} has the streams {streams}. Give --config.model.streams={streams}.")
+    config = _with_sizes(config, card.architecture, _CONFORMER_SIZES + _FRONT_END_SIZES)
+    if fresh := set(config.model.all_heads) - set(card.architecture.all_heads):
+        log.warning(f"the model in {folder.path} has no {' or '.join(sorted(fresh))}, which will start afresh")
+    return config, Start(flatten_dict(variables), card)
+
+
+def overlay(initial: Variables, taken: FlatVariables) -> Variables:
+    """Replaces initial values. Modules that the model lacks are passed over; any other misfit is an error."""
+    variables = flatten_dict(initial)
+    for key, value in taken.items():
+        if key[1] in initial["params"]:
+            if key not in variables or variables[key].shape != value.shape:
+                raise UserError(f"The starting weight {'/'.join(key)} {value.shape} has no place in this model.")
+            variables[key] = value
+    return unflatten_dict(variables)
+
+
+def _with_sizes(config: Config, model: ModelConfig, names: tuple[str, ...]) -> Config:
+    """Also switches pretraining off: the Conformers already have weights."""
+    sizes = {name: getattr(model, name) for name in names if getattr(model, name) != getattr(config.model, name)}
+    taken = "".join(f", model.{name}={value}" for name, value in sizes.items())
+    log.info(f"starting from {config.weights.start_from}: no pretraining{taken}")
+    pretrain = config.stages.pretrain.model_copy(update={"epochs": 0})
+    stages = config.stages.model_copy(update={"pretrain": pretrain})
+    return config.model_copy(update={"model": config.model.model_copy(update=sizes), "stages": stages})
+
+
+def _s3d_variables(config: Config) -> FlatVariables:
+    streams = [stream for stream in config.model.streams if stream in S3D_STREAMS]
+    if config.weights.s3d is None or not streams:
+        return {}
+    full = ModelConfig()
+    if (config.model.s3d_width, config.model.s3d_depth) != (full.s3d_width, full.s3d_depth):
+        raise UserError(
+            "Published S3D weights fit only the full-size S3D. "
+            "To train a smaller one from a random start, give --config.weights.s3d=None."
+        )
+    variables, pixels = import_s3d(weights_file(config.weights.s3d, "--config.weights.s3d", config.data.cache))
+    flat = {
+        (collection, f"{stream}_front_end", "s3d", *rest): value
+        for stream in streams
+        for (collection, *rest), value in flatten_dict(variables).items()
+    }
+    # Heatmaps have other channels than RGB, so their first unit alone starts at random.
+    flat = {key: value for key, value in flat.items() if key[1:5] != _HEATMAP_STEM}
+    return flat | {("batch_stats", "rgb_front_end", name): value for name, value in pixels.items()}
+
+
+def _unfit_layers(old: Preprocessing, new: Preprocessing) -> list[tuple[str, ...]]:
+    layouts = {old.keypoint_count, new.keypoint_count}
+    layers: list[tuple[str, ...]] = []
+    if len(layouts) > 1 and None not in layouts:
+        if layouts != {HOLISTIC, WHOLEBODY}:
+            layers.append(_HEATMAP_STEM)
+        if not layouts <= set(SKELETON_LAYOUTS):
+            layers += [("keypoints_front_end", "standardize"), ("keypoints_front_end", "embed")]
+    if new.feature_count not in (None, old.feature_count):
+        layers += [("features_front_end", "standardize"), ("features_front_end", "embed")]
+    return layers
