@@ -13,7 +13,7 @@ from consign_jax import default_config
 def get_config() -> ConfigDict:
     config = default_config()
     config.data.update(fps=30, frame_size=(312, 242))
-    config.model.update(streams=("keypoints",), width=96, layers=2, heads=4, expansion=2, kernel_size=5, dropout=0.2)
+    config.model.update(streams=("keypoints",), width=96, layers=1, heads=4, expansion=2, kernel_size=3, dropout=0.2)
     config.augment.update(
         stretch=(0.7, 1.5), crop_area=(0.8, 1.2), crop_aspect=(0.85, 1.18), rotation=8.0, keypoint_noise=0.003
     )

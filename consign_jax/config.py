@@ -73,7 +73,7 @@ class ModelConfig(Settings):
     s3d_width: PositiveFloat = 1.0
     s3d_depth: tuple[Annotated[int, Field(ge=1, le=2)], Annotated[int, Field(ge=1, le=5)]] = (2, 5)
     width: Annotated[int, Field(gt=0, multiple_of=2)] = 512
-    layers: PositiveInt = 3
+    layers: NonNegativeInt = 3
     heads: PositiveInt = 8
     expansion: PositiveInt = 4
     kernel_size: PositiveInt = 31
@@ -122,6 +122,8 @@ class AugmentConfig(Settings):
     colour_probability: Probability = 0.3
     colour_strength: Share = 0.4
     keypoint_noise: NonNegativeFloat = 0.0
+    keypoint_drift: NonNegativeFloat = 0.0
+    keypoint_dropout: Share = 0.0
 
 
 class StageConfig(Settings):

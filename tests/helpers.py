@@ -1,3 +1,4 @@
+import importlib.util
 import itertools
 import math
 import os
@@ -9,9 +10,32 @@ from pathlib import Path
 import cv2
 import jax
 import numpy as np
+import pytest
+from hypothesis import strategies as st
 
 REPOSITORY = Path(__file__).parents[1]
 TINY_CONFIG = Path(__file__).with_name("tiny_config.py")
+
+
+def need(present, what):
+    """Skips a test whose optional tool is absent. CI installs them all, so there it fails."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+
+
+def need_module(name):
+    need(importlib.util.find_spec(name), name)
+    return importlib.import_module(name)
+
+
+@st.composite
+def mangled(draw, data):
+    """`data` with a few stretches cut out or replaced."""
+    insertions = st.binary(max_size=3) | st.sampled_from([b'"', b"\n", b",", b"{", b" ", b"nan", b"\xff" * 4])
+    for _ in range(draw(st.integers(0, 3))):
+        at = draw(st.integers(0, len(data)))
+        data = data[:at] + draw(insertions) + data[at + draw(st.integers(0, 9)) :]
+    return data
 
 
 def start(*arguments, devices=1, **options):

@@ -105,7 +105,7 @@ def test_all_problems_are_reported_together_by_row(corpus):
 
     with pytest.raises(UserError) as caught:
         prepare(corpus)
-    expected = {2: "does not exist", 4: "cannot be read as a video", 7: "but the video has", 9: "the gloss is empty"}
+    expected = {2: "does not exist", 4: "cannot be read as a video", 7: "frames, but", 9: "the gloss is empty"}
     expected |= {11: "there are no keypoints", 18: "cannot be read as a .npy"}
     first, *lines, _ = str(caught.value).splitlines()
     assert "has 6 problems" in first

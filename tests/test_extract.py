@@ -8,8 +8,7 @@ from consign_jax.config import Preprocessing
 from consign_jax.corpora.corpus import Clip
 from consign_jax.files import video
 from consign_jax.files.video import Span
-from consign_jax.pipeline import extract as extraction
-from consign_jax.pipeline import layouts
+from consign_jax.pipeline import layouts, timing
 from consign_jax.pipeline.extract import extract
 from consign_jax.pipeline.records import Record, decode_frame
 
@@ -84,7 +83,7 @@ def test_another_aspect_is_cropped_not_squashed_and_colours_are_rgb(tmp_path):
 @pytest.mark.parametrize(
     ("keypoints", "message"),
     [
-        (np.full((9, 2, 2), 5.0), "have 9 frames, but the video has 10"),
+        (np.full((9, 2, 2), 5.0), "have 9 frames, but .*avi has 10"),
         (np.full((10, 3, 2), 5.0), "has 3 points a frame, where 2 are expected"),
         (np.full((10, 4), 5.0), r"has shape \(10, 4\)"),
         (np.full((10, 2, 2), 0.5), "must be in pixels"),
@@ -113,7 +112,7 @@ def test_a_span_past_the_recording_is_refused(tmp_path, span, message):
         extract(Clip("a", write_counting_video(tmp_path / "a.avi", 10, 10), span=span), FRAMES)
 
 
-@pytest.mark.parametrize(("module", "limit"), [(extraction, "MAX_CLIP_FRAMES"), (video, "MAX_FRAME_SIDE")])
+@pytest.mark.parametrize(("module", "limit"), [(timing, "MAX_CLIP_FRAMES"), (video, "MAX_FRAME_SIDE")])
 def test_a_video_past_a_limit_is_refused(tmp_path, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 9)
     with pytest.raises(UserError, match=r"(longer than|limit is) 9"):

@@ -3,12 +3,13 @@ import json
 import unicodedata
 
 import pytest
+from helpers import mangled
 from hypothesis import given
 from hypothesis import strategies as st
 
 from consign_jax import UserError
-from consign_jax.corpora import tables
 from consign_jax.corpora.source import open_corpus
+from consign_jax.files import text as text_files
 from consign_jax.files.video import Span
 
 CLEAN = """id,video,gloss,text,signer,split,start,end
@@ -21,7 +22,7 @@ def read(folder, text, name="manifest.csv"):
     (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
     corpus = open_corpus(folder / name)
     corpus.raise_problems()
-    return [dataclasses.replace(clip, row=0) for clip in corpus.clips]
+    return [dataclasses.replace(clip, place=None) for clip in corpus.clips]
 
 
 def test_a_clean_manifest(tmp_path):
@@ -83,7 +84,7 @@ def test_quotes_in_an_unquoted_tab_file_are_text(tmp_path):
         (CLEAN.replace("Hello", '"Hello'), "row 2: a quotation mark is not closed"),
         (CLEAN.replace("Hello", '"Hello').replace("None", 'None"'), "row 2: a quotation mark runs on"),
         (CLEAN.replace("v/b.mp4", ""), "row 3: names neither"),
-        (CLEAN.replace("video", "file"), "no header with a 'video' or a 'keypoints' column"),
+        (CLEAN.replace("video", "file"), "no header with a 'video' or a 'keypoints'"),
         ("video,gloss\n", "lists no clips"),
         ('{"video": "a.mp4"}\n{"video": ', "row 2: cannot be read as JSON"),
     ],
@@ -95,24 +96,13 @@ def test_an_ambiguous_manifest_names_the_cause_and_row(tmp_path, text, message):
 
 @pytest.mark.parametrize("limit", ["MAX_ROWS", "MAX_BYTES"])
 def test_a_manifest_past_a_limit_is_refused(tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(tables, limit, 2)
-    with pytest.raises(UserError, match="a manifest may"):
+    monkeypatch.setattr(text_files, limit, 2)
+    with pytest.raises(UserError, match="the limit for a text file"):
         read(tmp_path, CLEAN)
 
 
-@given(
-    form=st.sampled_from(sorted(SAVED_AS)),
-    edits=st.lists(
-        st.tuples(
-            st.integers(0, 250), st.integers(0, 9), st.binary(max_size=3) | st.sampled_from([b'"', b"\n", b",", b"{"])
-        ),
-        max_size=4,
-    ),
-)
-def test_mangled_manifests_give_clips_or_a_user_error(tmp_path_factory, form, edits):
-    data = SAVED_AS[form].encode()
-    for at, removed, inserted in edits:
-        data = data[:at] + inserted + data[at + removed :]
+@given(st.sampled_from([text.encode() for text in SAVED_AS.values()]).flatmap(mangled))
+def test_mangled_manifests_give_clips_or_a_user_error(tmp_path_factory, data):
     try:
         clips = read(tmp_path_factory.getbasetemp(), data)
     except UserError as error:

@@ -139,8 +139,7 @@ def test_a_model_learns_and_short_clips_and_unseen_glosses_are_accounted_for(sma
     ("missing", "overrides", "message"),
     [
         ("video", {"model__streams": "rgb,heatmap"}, "has no video, which the rgb stream needs"),
-        ("keypoints", {"model__streams": "rgb,heatmap"}, "--config.model.streams=rgb"),
-        ("keypoints", {"model__streams": "rgb"}, "has no keypoints, which pretraining needs"),
+        ("text", {"model__streams": "features"}, "has no features, which the features stream needs"),
         ("gloss", {}, "has no glosses"),
     ],
 )

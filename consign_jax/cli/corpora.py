@@ -19,7 +19,9 @@ from consign_jax.types import HOLISTIC
 
 
 def data_settings(arguments: Namespace) -> DataConfig:
-    return DataConfig.model_validate({name: getattr(arguments, name, None) for name in ("keypoints", "landmarker", "workers")})
+    return DataConfig.model_validate(
+        {name: getattr(arguments, name, None) for name in ("keypoints", "landmarker", "workers")}
+    )
 
 
 def check(arguments: Namespace) -> int:

@@ -7,7 +7,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from consign_jax.config import AugmentConfig, ModelConfig, Preprocessing
-from consign_jax.ops.augment import random_view, view_frames, view_joints, view_points
+from consign_jax.ops.augment import disturb_keypoints, random_view, view_frames, view_joints, view_points
 from consign_jax.ops.heatmaps import Heatmaps, gaussian_heatmaps
 from consign_jax.ops.packing import clip_slots
 from consign_jax.ops.pose_features import skeleton_features, track_features
@@ -35,17 +35,14 @@ def model_inputs(
     if augmentation is not None:
         key, settings = augmentation
         view_key, noise_key = jax.random.split(key)
-        view = random_view(view_key, slots, batch.starts.shape[1], preprocessing.aspect, settings)
-
-        def jitter(x: Array) -> Array:
-            if not settings.keypoint_noise:
-                return x
-            return x + 2 * settings.keypoint_noise * jax.random.normal(noise_key, x.shape)
-
+        clips = batch.starts.shape[1]
+        view = random_view(view_key, slots, clips, preprocessing.aspect, settings)
         if points is not None:
-            points = jitter(view_points(points, view))
+            points = disturb_keypoints(noise_key, view_points(points, view), slots, clips, settings)
         if joints is not None:
-            joints = jitter(view_joints(joints, view, preprocessing.aspect))
+            joints = disturb_keypoints(
+                noise_key, view_joints(joints, view, preprocessing.aspect), slots, clips, settings
+            )
 
     rgb = heatmap = features = None
     if batch.frames is not None:

@@ -24,7 +24,7 @@ class MaskedBatchNorm(nn.Module):
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, (channels,))
         running_var = self.variable("batch_stats", "var", jnp.ones, (channels,))
         mean, var = running_mean.value, running_var.value
-        real = zero_padding(x, mask).astype(jnp.float32)
+        real = zero_padding(x, mask).astype(jnp.promote_types(x.dtype, jnp.float32))
         if train:
             count = mask.sum(dtype=jnp.float32) * math.prod(x.shape[2:-1])
             flat = real.reshape(-1, channels)

@@ -1,7 +1,9 @@
 """Writes a prepared corpus as a TFDS dataset in ArrayRecord form, without TensorFlow."""
 
+import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +58,7 @@ def publish_tfds(prepared: PreparedClips, folder: Path) -> None:
     with (
         tfds.core.utils.temporary_assignment(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True),
         tempfile.TemporaryDirectory(dir=folder.parent) as scratch,
+        redirect_stdout(sys.stderr),
     ):
         builder = SignCorpus(data_dir=scratch, file_format="array_record")
         builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
