@@ -45,7 +45,7 @@ def read(folder: Path, cache: str | None) -> Corpus:
 
 def _unpack(folder: Path, target: Path) -> Iterator[dict[str, Any]]:
     try:
-        from tensorflow_datasets.proto.tf_example_pb2 import Example
+        from tensorflow_datasets.proto import tf_example_pb2
     except ImportError as error:
         raise missing_extra("tfds", f"Reading {folder}") from error
     shards = sorted(folder.glob("*.array_record*"))
@@ -61,7 +61,7 @@ def _unpack(folder: Path, target: Path) -> Iterator[dict[str, Any]]:
             reader = ArrayRecordReader(str(shard))
             for position in range(reader.num_records()):
                 name = f"{number}-{position}"
-                row = _write_example(Example.FromString(reader.read()), features, target / name)
+                row = _write_example(tf_example_pb2.Example.FromString(reader.read()), features, target / name)
                 yield {**row, "name": name, "split": SPLIT_NAMES[split], "place": (position + 1, shard.name)}
             reader.close()
     except UserError:
