@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test lint install extras
 
 demo: .venv/installed
 	$(BIN)/python -m consign_jax.main --config configs/demo.py
@@ -16,6 +16,10 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 install: .venv/installed
+
+# The optional parts and the test oracles: several GB.
+extras: .venv/installed-dev
+	$(BIN)/python -m pip install --quiet --no-compile -e ".[pose,tfds,oracles]"
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

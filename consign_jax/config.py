@@ -67,13 +67,14 @@ class ModelConfig(Settings):
     streams: Annotated[tuple[Stream, ...], Field(min_length=1, max_length=2)] = ("rgb", "heatmap")
     cmra: bool = True
     apn: bool = True
+    front_end_ctc: bool = False
     image_size: Annotated[int, Field(ge=16)] = 224
     heatmap_size: Annotated[int, Field(ge=16)] = 112
     heatmap_sigma: PositiveFloat = 0.034  # of the frame's side
     s3d_width: PositiveFloat = 1.0
     s3d_depth: tuple[Annotated[int, Field(ge=1, le=2)], Annotated[int, Field(ge=1, le=5)]] = (2, 5)
     width: Annotated[int, Field(gt=0, multiple_of=2)] = 512
-    layers: NonNegativeInt = 3
+    layers: PositiveInt = 3
     heads: PositiveInt = 8
     expansion: PositiveInt = 4
     kernel_size: PositiveInt = 31
@@ -105,7 +106,8 @@ class ModelConfig(Settings):
 
     @property
     def all_heads(self) -> tuple[str, ...]:
-        return (*self.ensemble_heads, *(f"{stream}_apn" for stream in self.pyramid_streams))
+        pyramids = [f"{stream}_apn" for stream in self.pyramid_streams]
+        return (*self.ensemble_heads, *pyramids, *(f"{stream}_front" for stream in self.streams if self.front_end_ctc))
 
 
 class WeightsConfig(Settings):
@@ -122,7 +124,6 @@ class AugmentConfig(Settings):
     colour_probability: Probability = 0.3
     colour_strength: Share = 0.4
     keypoint_noise: NonNegativeFloat = 0.0
-    keypoint_drift: NonNegativeFloat = 0.0
     keypoint_dropout: Share = 0.0
 
 

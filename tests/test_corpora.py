@@ -162,9 +162,8 @@ def test_check_passes_a_sound_corpus_and_reports_what_is_in_it(small_corpus):
     report = json.loads(run("check", small_corpus, "--json").stdout)
     lengths = [len(np.load(clip.keypoints)) for clip in open_corpus(small_corpus).split("dev")]
     assert report["clips"] == {"train": 12, "dev": 3, "test": 3}
-    assert report["glosses"] == len(
-        {gloss for clip in open_corpus(small_corpus).split("train") for gloss in clip.glosses}
-    )
+    train = open_corpus(small_corpus).split("train")
+    assert report["glosses"] == len({gloss for clip in train for gloss in clip.glosses})
     assert report["frames"]["dev"] == {
         "total": sum(lengths),
         "min": min(lengths),

@@ -160,3 +160,15 @@ def test_standardize_learns_the_statistics_of_all_it_has_seen():
         y, variables = Standardize().apply(variables, x, np.isfinite(x), train=True, mutable=True)
     expected = (x - np.nanmean(batches, (0, 1, 2))) / np.nanstd(batches, (0, 1, 2))
     np.testing.assert_allclose(y, np.nan_to_num(expected), atol=1e-5)
+
+
+def test_a_front_end_head_skips_the_conformer_and_adds_no_weights():
+    (_, plain), (task, variables) = (make_task(streams=("keypoints",), front_end_ctc=on) for on in (False, True))
+    assert jax.tree.structure(variables) == jax.tree.structure(plain)
+    batch, run = make_batch(PACKED, task.model.config), forward(task)
+    before = run(variables, batch)
+    variables["params"]["keypoints_conformer"] = jax.tree.map(np.negative, variables["params"]["keypoints_conformer"])
+    assert {head: np.array_equal(x, before[head]) for head, x in run(variables, batch).items()} == {
+        "keypoints": False,
+        "keypoints_front": True,
+    }

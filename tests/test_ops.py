@@ -10,7 +10,7 @@ from jax import lax
 
 from consign_jax.config import AugmentConfig
 from consign_jax.ops import convolution
-from consign_jax.ops.augment import random_view, view_frames, view_joints, view_points
+from consign_jax.ops.augment import disturb_keypoints, random_view, view_frames, view_joints, view_points
 from consign_jax.ops.heatmaps import gaussian_heatmaps
 from consign_jax.ops.pooling import max_pool
 from consign_jax.ops.pose_features import skeleton_features, track_features
@@ -159,4 +159,12 @@ def test_the_443_features_by_part():
 def test_velocities_do_not_cross_clips():
     joints = np.arange(5, dtype=np.float32).reshape(1, 5, 1, 1) ** 2 * np.ones(3, np.float32)
     velocities = track_features(joints, np.array([[0, 0, 1, 1, 1]]))[0, :, 3]
-    np.testing.assert_array_equal(velocities, [np.nan, 1, np.nan, 5, 7])
+    np.testing.assert_allclose(0.012 * np.sinh(velocities), [np.nan, 1, np.nan, 5, 7], rtol=1e-5)
+
+
+def test_keypoint_noise_and_dropout_have_their_stated_size():
+    config = AugmentConfig(keypoint_noise=0.01, keypoint_dropout=0.25)
+    points = np.asarray(disturb_keypoints(jax.random.key(0), np.zeros((2, 400, 20, 3), np.float32), config))
+    lost = np.isnan(points).reshape(2, 100, 4, 20, 3)
+    assert (lost.all((2, 4)) == lost.any((2, 4))).all() and lost.mean() == pytest.approx(0.25, abs=0.03)
+    assert np.nanstd(points) / 2 == pytest.approx(0.01, rel=0.05), "the frame spans 2"

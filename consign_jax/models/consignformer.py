@@ -45,9 +45,12 @@ class ConSignformer(nn.Module):
         if "fusion" in conformers:
             encoded["fusion"] = conformers["fusion"](jnp.add(*embedded.values()), slots, train=train)
 
+        # A front end shares its stream's classifier, which ties the Conformer's spikes to the signs themselves.
+        encoded |= {f"{stream}_front": embedded[stream] for stream in config.streams if config.front_end_ctc}
         if not classify:
             return encoded
-        return {
-            head: dense(self.classes, jnp.float32, name=f"{head}_classifier")(encoded[head])
-            for head in config.all_heads
+        owners = {head: head.removesuffix("_front") for head in config.all_heads}
+        classifiers = {
+            name: dense(self.classes, jnp.float32, name=f"{name}_classifier") for name in set(owners.values())
         }
+        return {head: classifiers[owner](encoded[head]) for head, owner in owners.items()}

@@ -35,14 +35,11 @@ def model_inputs(
     if augmentation is not None:
         key, settings = augmentation
         view_key, noise_key = jax.random.split(key)
-        clips = batch.starts.shape[1]
-        view = random_view(view_key, slots, clips, preprocessing.aspect, settings)
+        view = random_view(view_key, slots, batch.starts.shape[1], preprocessing.aspect, settings)
         if points is not None:
-            points = disturb_keypoints(noise_key, view_points(points, view), slots, clips, settings)
+            points = disturb_keypoints(noise_key, view_points(points, view), settings)
         if joints is not None:
-            joints = disturb_keypoints(
-                noise_key, view_joints(joints, view, preprocessing.aspect), slots, clips, settings
-            )
+            joints = disturb_keypoints(noise_key, view_joints(joints, view, preprocessing.aspect), settings)
 
     rgb = heatmap = features = None
     if batch.frames is not None:

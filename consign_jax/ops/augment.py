@@ -68,16 +68,12 @@ def view_joints(joints: Float[Array, "R T J 3"], view: View, aspect: float) -> A
     return jnp.concatenate([flat, joints[..., 2:] / jnp.sqrt(area)[..., None, None]], -1)
 
 
-def disturb_keypoints(key: Array, points: Array, slots: Int[Array, "R T"], clips: int, config: AugmentConfig) -> Array:
-    """A tracker's faults: jitter in each frame, an offset that lasts the clip, and points lost for a step."""
-    noise_key, drift_key, dropout_key = jax.random.split(key, 3)
-    rows, frames, count, axes = points.shape
+def disturb_keypoints(key: Array, points: Float[Array, "R T K axes"], config: AugmentConfig) -> Array:
+    """A tracker's faults: jitter in each frame, and points lost for a step."""
+    noise_key, dropout_key = jax.random.split(key)
+    rows, frames, count, _ = points.shape
     if config.keypoint_noise:
         points += 2 * config.keypoint_noise * jax.random.normal(noise_key, points.shape)
-    if config.keypoint_drift:
-        points += (
-            2 * config.keypoint_drift * per_position(jax.random.normal(drift_key, (rows, clips, count, axes)), slots)
-        )
     if config.keypoint_dropout:
         lost = jax.random.bernoulli(dropout_key, config.keypoint_dropout, (rows, frames // STRIDE, count, 1))
         points = jnp.where(jnp.repeat(lost, STRIDE, axis=1), jnp.nan, points)

@@ -1,4 +1,4 @@
-"""The paper's 443 keypoint features. docs/method.md explains how its text leads to these."""
+"""The paper's 443 keypoint features, as docs/method.md reconstructs them, and those of a plain set of points."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +15,8 @@ _PALMS = np.array([(15, 17, 19), (16, 18, 20)]) - 1
 _SHOULDERS, _ELBOWS, _WRISTS = np.array([(11, 12), (13, 14), (15, 16)]) - 1
 _HAND_BONES = np.array([(0 if joint % 4 == 1 else joint - 1, joint) for joint in range(1, 21)])
 _FINGERTIPS = np.arange(4, 21, 4)
+# In halves of the frame's height: a slow movement in one frame, and a distance too small to have a direction.
+_SLOW, _NEAR = 0.012, 0.05
 
 
 def skeleton_features(joints: Float[Array, "R T 64 3"]) -> Float[Array, "R T 443"]:
@@ -28,12 +30,17 @@ def skeleton_features(joints: Float[Array, "R T 64 3"]) -> Float[Array, "R T 443
     return jnp.concatenate(parts, -1)
 
 
-def track_features(joints: Float[Array, "R T K 3"], slots: Int[Array, "R T"]) -> Float[Array, "R T 6K"]:
-    """Positions and velocities, for points whose meaning is unknown."""
-    positions = joints.reshape(*joints.shape[:2], -1)
-    previous = clip_windows(positions, slots, 3)[:, :, 0]
-    has_previous = clip_windows(jnp.ones_like(positions[..., :1]), slots, 3)[:, :, 0] > 0
-    return jnp.concatenate([positions, jnp.where(has_previous, positions - previous, jnp.nan)], -1)
+def track_features(joints: Float[Array, "R T K 3"], slots: Int[Array, "R T"]) -> Float[Array, "R T F"]:
+    """For points whose meaning is unknown: where each is, how it moves, and where the next one lies from it."""
+    flat = joints.reshape(*joints.shape[:2], -1)
+    has_previous = clip_windows(jnp.ones_like(flat[..., :1]), slots, 3)[:, :, 0] > 0
+    moves = jnp.where(has_previous, flat - clip_windows(flat, slots, 3)[:, :, 0], jnp.nan).reshape(joints.shape)
+    offsets = jnp.roll(joints, -1, axis=2) - joints
+    distances = _length(offsets)[..., None]
+    # Small movements tell signs apart as much as large ones do, so speed is put on a nearly logarithmic scale.
+    motion = jnp.arcsinh(jnp.concatenate([moves, _length(moves)[..., None]], -1) / _SLOW)
+    pieces = [joints, motion, offsets, distances, offsets / (distances + _NEAR)]
+    return jnp.concatenate(pieces, -1).reshape(*joints.shape[:2], -1)
 
 
 def _part(joints: Array, bones: np.ndarray, spans: Array) -> Array:

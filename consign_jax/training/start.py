@@ -78,7 +78,7 @@ def starting_point(config: Config) -> tuple[Config, Start]:
         streams = ",".join(card.architecture.streams)
         raise UserError(f"The model in {folder.path} has the streams {streams}. Give --config.model.streams={streams}.")
     config = _with_sizes(config, card.architecture, _CONFORMER_SIZES + _FRONT_END_SIZES)
-    if fresh := set(config.model.all_heads) - set(card.architecture.all_heads):
+    if fresh := {f"{s}_apn" for s in config.model.pyramid_streams} - set(card.architecture.all_heads):
         log.warning(f"the model in {folder.path} has no {' or '.join(sorted(fresh))}, which will start afresh")
     return config, Start(flatten_dict(variables), card)
 
