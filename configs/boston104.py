@@ -12,7 +12,8 @@ from consign_jax import default_config
 
 def get_config() -> ConfigDict:
     config = default_config()
-    config.data.update(fps=30, frame_size=(312, 242))
+    # The corpus is tiny, so little is held out, and dev is too small to pick a checkpoint.
+    config.data.update(fps=30, frame_size=(312, 242), dev_share=0.05)
     config.model.update(
         streams=("keypoints",), front_end_ctc=True, width=96, layers=1, heads=4, expansion=2, kernel_size=3, dropout=0.2
     )
