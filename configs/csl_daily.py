@@ -3,8 +3,9 @@
 consign --config csl_daily --config.data.root=PATH
 """
 
-from consign_jax.configs import phoenix14t
 from ml_collections import ConfigDict
+
+from consign_jax.configs import phoenix14t
 
 
 def get_config() -> ConfigDict:

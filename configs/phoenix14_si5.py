@@ -3,8 +3,9 @@
 consign --config phoenix14_si5 --config.data.root=PATH
 """
 
-from consign_jax.configs import phoenix14
 from ml_collections import ConfigDict
+
+from consign_jax.configs import phoenix14
 
 
 def get_config() -> ConfigDict:

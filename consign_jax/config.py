@@ -194,6 +194,8 @@ class Config(Settings):
         )
         if not self.trains_recogniser and not only_pretrains:
             raise ValueError(f"stages.{self.final_stage}.epochs must be at least 1: that stage trains the final model")
+        if not self.trains_recogniser and self.weights.start_from:
+            raise ValueError("weights.start_from starts a recogniser, and this config only pretrains")
         return self
 
     @property

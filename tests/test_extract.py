@@ -149,3 +149,18 @@ def test_joints_do_not_depend_on_where_the_signer_stands():
     np.testing.assert_allclose(
         layouts.joints(0.5 * points + np.float32([0.3, -0.1, 0])), layouts.joints(points), atol=1e-4
     )
+
+
+def test_a_variable_frame_rate_follows_its_timestamps():
+    times = [0, 0.1, 0.12, 0.14, 0.21, 0.52, 0.6]
+    assert list(timing.resample(zip(times, "abcdefg", strict=True), 10)) == list("abeeffg")
+
+
+def test_a_video_is_turned_as_its_metadata_says(shared_data):
+    file = shared_data / "formats/video/fire2.mp4"
+    capture = cv2.VideoCapture(str(file))
+    capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 0)
+    clockwise_turns = round(capture.get(cv2.CAP_PROP_ORIENTATION_META) / 90)
+    assert clockwise_turns
+    _, frame = next(video.timed_frames(file, Span(), 25))
+    np.testing.assert_array_equal(frame, np.rot90(capture.read()[1], -clockwise_turns))

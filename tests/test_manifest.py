@@ -119,3 +119,9 @@ def test_a_missing_dev_split_is_held_out_by_seed_whatever_the_row_order(tmp_path
     assert len(held_out(range(50), 0)) == 5
     assert held_out(range(50), 0) == held_out(reversed(range(50)), 0) != held_out(range(50), 1)
     assert "holding out 5 of 50" in logged[0]
+
+
+def test_a_split_carries_only_its_own_problems(tmp_path):
+    (tmp_path / "manifest.csv").write_text("video,gloss,split\na.mp4,,train\nb.mp4,B,test\n")
+    corpus = open_corpus(tmp_path).needing_glosses()
+    assert (len(corpus.only("train").problems), len(corpus.only("test").problems)) == (1, 0)

@@ -158,6 +158,7 @@ REFERENCES = {
 HYPOTHESES = {
     "h.ctm": "c 1 0.0 0.1 F 0.9\nc 1 0.1 0.1 G 0.8\na 1 10.0 1 C\na 1 2.0 1 X\n\na 1 1.0 1 A\n",
     "h.jsonl": '{"id": "c", "reference": "F", "gloss": "F G"}\n{"id": "a", "gloss": "A X C"}\n',
+    "h.txt": "v/c.mp4\tF G\nv/b.mp4\t\nv/a.mp4\tA X C\n",
     "h.out": "".join(
         json.dumps({"file": f"/data/{name}.mp4", "glosses": [{"gloss": g, "start": 0} for g in glosses], "text": None})
         + "\n"

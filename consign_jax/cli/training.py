@@ -62,7 +62,7 @@ def _show_example(workdir: Path, corpus_path: Path) -> None:
     for words in (
         ["transcribe", workdir, clip.video, "--keypoints", clip.keypoints, "--format", "json"],
         ["evaluate", workdir, corpus_path],
-        ["--config", "isl", "--config.data.root=YOUR_CORPUS/manifest.csv"],
+        ["--config", "small", "--config.data.root=YOUR_CORPUS/manifest.csv"],
     ):
         print(" ", shlex.join(map(str, [_program(), *words])))
 

@@ -75,7 +75,10 @@ class Corpus:
         return tuple(clip for clip in self.clips if clip.split == name)
 
     def only(self, *splits: str) -> "Corpus":
-        return replace(self, clips=tuple(clip for clip in self.clips if clip.split in splits))
+        """Without the other splits' clips, and without their problems."""
+        dropped = {clip.place for clip in self.clips if clip.split not in splits}
+        clips = tuple(clip for clip in self.clips if clip.split in splits)
+        return replace(self, clips=clips, problems=tuple(p for p in self.problems if p.place not in dropped))
 
     def with_problems(self, problems: Iterable[Problem]) -> "Corpus":
         return replace(self, problems=(*self.problems, *problems))

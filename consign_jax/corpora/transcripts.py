@@ -80,6 +80,10 @@ def _read(path: Path, column: str) -> list[Line]:
         lines = list((_ctm if suffix == ".ctm" else _stm)(path, texts))
     elif suffix in _TABLE_SUFFIXES or is_json_lines(texts, strictly=True) or has_header(texts):
         lines = list(_table(path, texts, column))
+    elif texts and all(text.count("\t") == 1 and text.split("\t")[0].strip() for text in texts):
+        # A file's name, a tab and a sentence, as `transcribe` prints for several files.
+        pairs = (text.split("\t") for text in texts)
+        lines = [Line(row, text, name, file=_stem(name)) for row, (name, text) in enumerate(pairs, start=1)]
     else:
         lines = [Line(row, text) for row, text in enumerate(texts, start=1)]
     rows: dict[str, int] = {}
@@ -108,8 +112,11 @@ def _table(path: Path, texts: list[str], column: str) -> Iterator[Line]:
             raise UserError(f"{path}, row {number}: {error}.") from error
         file = next(filter(None, (cells.get(name) for name in ("file", "video", "keypoints"))), "")
         split = cells.get("split", "").lower()
-        stem = PurePosixPath(file.replace("\\", "/")).stem
-        yield Line(number, cells.get(column, ""), identifier, SPLIT_NAMES.get(split, split), stem)
+        yield Line(number, cells.get(column, ""), identifier, SPLIT_NAMES.get(split, split), _stem(file))
+
+
+def _stem(file: str) -> str:
+    return PurePosixPath(file.replace("\\", "/")).stem
 
 
 def _ctm(path: Path, texts: list[str]) -> Iterator[Line]:

@@ -125,7 +125,7 @@ def _grab_before(capture: cv2.VideoCapture, path: Path, start: float) -> bool:
         capture.set(cv2.CAP_PROP_POS_MSEC, 1000 * (start - _SEEK_MARGIN))
         if capture.grab() and 0 < capture.get(cv2.CAP_PROP_POS_MSEC) <= 1000 * start:
             return True
-        capture.open(str(path.absolute()), cv2.CAP_FFMPEG)
+        _open(capture, path)
     return capture.grab()
 
 
@@ -133,8 +133,8 @@ def _grab_before(capture: cv2.VideoCapture, path: Path, start: float) -> bool:
 def _opened(path: Path) -> Iterator[cv2.VideoCapture]:
     if not path.is_file():
         raise UserError(f"{path} does not exist")
-    # FFmpeg cannot mistake an absolute path for a URL.
-    capture = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
+    capture = cv2.VideoCapture()
+    _open(capture, path)
     try:
         if not capture.isOpened() or min(_frame_size(capture)) < 1:
             raise UserError(f"{path} cannot be read as a video")
@@ -142,6 +142,12 @@ def _opened(path: Path) -> Iterator[cv2.VideoCapture]:
         yield capture
     finally:
         capture.release()
+
+
+def _open(capture: cv2.VideoCapture, path: Path) -> None:
+    # FFmpeg cannot mistake an absolute path for a URL.
+    capture.open(str(path.absolute()), cv2.CAP_FFMPEG)
+    capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
 
 
 def _frame_size(capture: cv2.VideoCapture) -> tuple[int, int]:

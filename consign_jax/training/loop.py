@@ -23,7 +23,7 @@ from consign_jax.training.signals import StopRequest, deferred_signals
 from consign_jax.training.stages import Stage
 from consign_jax.training.start import FlatVariables, overlay
 from consign_jax.training.state import TrainState, cosine_schedule, initial_state, make_optimizer, make_step, random_key
-from consign_jax.types import STRIDE, Variables, steps_needed
+from consign_jax.types import STRIDE, Variables, steps_for, steps_needed
 
 _MOST_SKIPPED_IN_A_ROW = 25
 
@@ -47,7 +47,7 @@ class StageRun:
         self.plan = plan_training(
             self.train.lengths, needed, shape, config.augment.stretch, stage.settings.epochs, self.seed
         )
-        self._report_short_clips(needed)
+        self._report_unfit_clips(needed)
         self.steps = len(self.plan.batches)
         # No clip that is planned can have more labels than a row has steps.
         max_labels = min(max(map(len, labels or [()])), shape.row_frames // STRIDE)
@@ -136,7 +136,7 @@ class StageRun:
         )
         return Best(jax.tree.map(np.array, state.variables), {**scores, "best_step": step}) if improved else best
 
-    def _report_short_clips(self, needed: list[int]) -> None:
+    def _report_unfit_clips(self, needed: list[int]) -> None:
         epochs, lengths = self.stage.settings.epochs, self.train.lengths
         lines = [
             f"{self.train.clips[clip]}: {lengths[clip]} frames for {needed[clip]} steps, "
@@ -146,6 +146,11 @@ class StageRun:
         cause = "too short for their glosses, at 4 frames a step and after stretching or fitting to a row"
         if not self.plan.batches:
             raise UserError(f"All train clips are {cause}:\n{listing(lines)}\nRaise data.fps or batch.row_frames.")
+        if too_long := sum(length > self.shape.row_frames for length in lengths):
+            log.warning(
+                f"{self.stage.name}: {too_long} of {len(lengths)} train clips are longer than a row, and are sped up "
+                f"to fit. To keep their speed, raise batch.row_frames to {STRIDE * steps_for(max(lengths))}."
+            )
         if lines:
             log.warning(
                 f"{self.stage.name}: {len(lines)} clips are {cause}, and give no gradient then:\n{listing(lines)}"

@@ -1,0 +1,16 @@
+"""A starting point for your own corpus on a CPU: the ISL model, with the light keypoints stream and longer rows.
+
+consign --config small --config.data.root=PATH
+"""
+
+from ml_collections import ConfigDict
+
+from consign_jax.configs import isl
+
+
+def get_config() -> ConfigDict:
+    config = isl.get_config()
+    config.model.streams = ("rgb", "keypoints")
+    # A row holds a sentence of 15 seconds at 25 frames/s.
+    config.batch.update(row_frames=384, max_clips=8)
+    return config
