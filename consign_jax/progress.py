@@ -1,7 +1,11 @@
 """The log and the progress bars. Both go to stderr."""
 
 import logging
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
@@ -34,3 +38,16 @@ def progress_bar(**options: Any) -> tqdm:
         dynamic_ncols=interactive,
         **options,
     )
+
+
+@contextmanager
+def native_log_hidden() -> Iterator[None]:
+    """Discards what C++ libraries print to stderr. What Python prints there still shows."""
+    sys.stderr.flush()
+    with os.fdopen(os.dup(2), "w", buffering=1) as terminal, Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            with redirect_stderr(terminal if sys.stderr is sys.__stderr__ else sys.stderr):
+                yield
+        finally:
+            os.dup2(terminal.fileno(), 2)

@@ -35,6 +35,7 @@ def test_keypoints_agree_with_a_published_extraction_and_are_not_made_twice(shar
     output = run(*arguments, "--out", tmp_path, "--landmarker", bundle, status=2)
     assert "absent.mp4 does not exist" in output.stderr and "nobody.avi: low keypoint detection rate" in output.stderr
     assert np.isnan(np.load(tmp_path / "nobody.npy")).all()
+    assert ".cc:" not in output.stderr, "MediaPipe's own log would bury ours"
 
     file = tmp_path / "signer0_sample1000_color.npy"
     ours, theirs = np.load(file), open_keypoints(poses / "signer0_sample1000.pose").values

@@ -104,7 +104,13 @@ def test_the_best_checkpoint_is_handed_on_not_the_last(small_corpus, tmp_path, m
 def test_pretraining_on_another_unlabelled_corpus_beats_returning_the_input(small_corpus, tmp_path):
     sentences = [Sentence(["A", "B", "C"][: 1 + index % 3], signer=str(index % 5)) for index in range(40)]
     other = edited(write_corpus(tmp_path / "drawn", sentences), tmp_path / "other", without("gloss", "video", "split"))
-    config = configure(small_corpus, data__pretrain_root=other, stages__pretrain__epochs=30, model__width=32)
+    config = configure(
+        small_corpus,
+        data__pretrain_root=other,
+        stages__pretrain__epochs=30,
+        model__width=32,
+        optimizer__weight_decay=OptimizerConfig().weight_decay,
+    )
     assert len(stages_of(config)["pretrain"].clips) == 40
     scores = consign_jax.train(config, tmp_path / "run")["stages"]["pretrain"]
     assert scores["input_mse"] == pytest.approx(0.2**2, rel=0.05)

@@ -17,7 +17,7 @@ from consign_jax.files.atomic import atomic_path
 from consign_jax.files.downloads import Download, file_digest
 from consign_jax.files.locations import cache_folder, cache_key, file_state
 from consign_jax.pipeline.workers import attempt_each, worker_count
-from consign_jax.progress import log
+from consign_jax.progress import log, native_log_hidden
 from consign_jax.types import DEFAULT_FPS, HOLISTIC
 
 # Later releases report usage to Google.
@@ -83,11 +83,15 @@ def _extract(frames: dict[Clip, int], data: DataConfig, alternatives: str = "") 
             f"Extracting keypoints from {total:,} frames will take an estimated {seconds / 3600:.1f} hours "
             f"on {workers} cores. It can be stopped, and goes on where it was. {alternatives}"
         )
-    try:
-        bundle = _load_bundle(data)
-    except UserError as error:
-        raise UserError(f"{error}\n{alternatives}".strip()) from error
-    return attempt_each(lambda clip: _write_landmarks(clip, bundle, data), list(frames), "keypoints", data.workers)[1]
+    # MediaPipe prints several harmless warnings for every clip.
+    with native_log_hidden():
+        try:
+            bundle = _load_bundle(data)
+        except UserError as error:
+            raise UserError(f"{error}\n{alternatives}".strip()) from error
+        return attempt_each(lambda clip: _write_landmarks(clip, bundle, data), list(frames), "keypoints", data.workers)[
+            1
+        ]
 
 
 def _rate(clip: Clip, data: DataConfig) -> float:

@@ -52,8 +52,8 @@ class StageRun:
         # No clip that is planned can have more labels than a row has steps.
         max_labels = min(max(map(len, labels or [()])), shape.row_frames // STRIDE)
         self.collator = Collator(self.train, shape, stage.task.inputs, labels, max_labels)
-        self.schedule = cosine_schedule(stage.settings.learning_rate, config.optimizer.warmup, self.steps)
-        self.optimizer = make_optimizer(config.optimizer, self.schedule)
+        self.schedule = cosine_schedule(stage.settings.learning_rate, stage.optimizer.warmup, self.steps)
+        self.optimizer = make_optimizer(stage.optimizer, self.schedule)
         every = stage.settings.validate_every
         self.validation_steps = {*self.plan.epoch_ends[every - 1 :: every], self.steps}
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from flax.traverse_util import flatten_dict
 
-from consign_jax.config import Config, ModelConfig, StageConfig
+from consign_jax.config import Config, ModelConfig, OptimizerConfig, StageConfig
 from consign_jax.models.consignformer import ConSignformer
 from consign_jax.models.denoiser import Denoiser
 from consign_jax.ops.devices import activation_dtype
@@ -31,6 +31,7 @@ class Stage:
     task: Task
     clips: PreparedClips
     settings: StageConfig
+    optimizer: OptimizerConfig
     handovers: tuple[Handover, ...] = ()
 
 
@@ -40,7 +41,9 @@ def list_stages(config: Config, data: TrainingData) -> list[Stage]:
     if data.for_pretraining is not None:
         denoiser = Denoiser(config.model, config.stages.pretrain.noise, activation_dtype(config.precision))
         task = Denoising(denoiser, data.for_pretraining.preprocessing, config.augment)
-        stages.append(Stage("pretrain", task, data.for_pretraining, config.stages.pretrain))
+        # An L2 penalty in the gradient would outweigh this small loss, and Adam would shrink the weights to nothing.
+        optimizer = config.optimizer.model_copy(update={"decoupled_decay": True})
+        stages.append(Stage("pretrain", task, data.for_pretraining, config.stages.pretrain, optimizer))
 
     if not config.trains_recogniser:
         return stages
@@ -55,7 +58,7 @@ def list_stages(config: Config, data: TrainingData) -> list[Stage]:
             elif "pretrain" in earlier:
                 handovers.append(Handover("pretrain", "conformer", f"{head}_conformer"))
         task = recognition_task(config, data, model)
-        stages.append(Stage(name, task, data.main, getattr(config.stages, name), tuple(handovers)))
+        stages.append(Stage(name, task, data.main, getattr(config.stages, name), config.optimizer, tuple(handovers)))
 
     streams = config.model.streams
     if len(streams) == 2:
