@@ -134,6 +134,8 @@ class StageConfig(Settings):
 
 
 class PretrainConfig(StageConfig):
+    # At 1e-3 the paper-size Conformer got no better than returning its input.
+    learning_rate: PositiveFloat = 3e-4
     noise: PositiveFloat = 0.2
 
 
