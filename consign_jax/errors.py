@@ -21,6 +21,10 @@ def missing_extra(extra: str, job: str) -> UserError:
     return UserError(f"{job} needs the '{extra}' extra. In the project's folder, run: pip install '.[{extra}]'.")
 
 
+def first_few(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + ", ..." * (len(names) > 5)
+
+
 def listing(lines: Sequence[str]) -> str:
     """Indented lines for a message, cut where they would flood the terminal."""
     shown = [f"  {line}" for line in lines[:_MOST_LISTED]]

@@ -1,7 +1,7 @@
 """A corpus is a list of clips, wherever it came from."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -82,6 +82,9 @@ class Corpus:
 
     def with_problems(self, problems: Iterable[Problem]) -> "Corpus":
         return replace(self, problems=(*self.problems, *problems))
+
+    def with_failures(self, failures: Mapping[Clip, UserError]) -> "Corpus":
+        return self.with_problems(clip.problem(str(error)) for clip, error in failures.items())
 
     def with_unique_ids(self) -> "Corpus":
         first: dict[str, Clip] = {}

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from consign_jax.corpora.corpus import SPLIT_NAMES, Clip, Corpus, Place, Problem
-from consign_jax.errors import UserError
+from consign_jax.errors import UserError, first_few
 from consign_jax.files.pickles import load_pickle
 from consign_jax.files.text import read_lines
 from consign_jax.text.vocabulary import split_glosses
@@ -35,7 +35,7 @@ def read(folder: Path) -> Corpus:
             unlabelled.append(name)
     unlisted = sorted(labels.keys() - {clip.id for clip in clips})
     notes = [
-        f"left out {len(names)} clips that {cause}: {', '.join(names[:5])}{', ...' * (len(names) > 5)}"
+        f"left out {len(names)} clips that {cause}: {first_few(names)}"
         for names, cause in ((unlabelled, "have no labels"), (unlisted, "are in no split"))
         if names
     ]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from consign_jax.config import DataConfig, Preprocessing
 from consign_jax.corpora.corpus import SPLITS, Clip, Corpus
+from consign_jax.errors import first_few
 from consign_jax.files import video
 from consign_jax.files.downloads import file_digest
 from consign_jax.pipeline import layouts
@@ -33,11 +34,11 @@ def audit(corpus: Corpus, data: DataConfig) -> dict[str, Any]:
     if has:
         settings = survey(corpus, data, 16 if "video" in has else None, "keypoints" in has, "features" in has)
         readings, failures = attempt_each(lambda clip: _read(clip, settings), corpus.clips, "check")
-        corpus = corpus.with_problems(clip.problem(str(error)) for clip, error in failures.items())
+        corpus = corpus.with_failures(failures)
         report |= {"fps": settings.fps, "frame_size": settings.frame_size}
 
     vocabulary = {gloss for clip in corpus.split("train") for gloss in clip.glosses}
-    unseen = {split: [g for c in corpus.split(split) for g in c.glosses if g not in vocabulary] for split in SPLITS[1:]}
+    unseen = {split: sorted({g for c in corpus.split(split) for g in c.glosses} - vocabulary) for split in SPLITS[1:]}
     detection = layouts.detection_rates([(reading.length, reading.detected) for reading in readings.values()])
     too_short = [c for c, reading in readings.items() if steps_for(reading.length) < steps_needed(c.glosses)]
     problems = [_problem("error", str(problem), problem.place.row) for problem in corpus.sorted_problems()]
@@ -48,7 +49,7 @@ def audit(corpus: Corpus, data: DataConfig) -> dict[str, Any]:
         problems.append(_problem("warning", message, clip.place.row))
     warnings = [*corpus.notes, *layouts.low_detection(detection), *_leaks(corpus.clips, readings)]
     warnings += [
-        f"{split} has {len(set(glosses))} glosses that train lacks: {_some(sorted(set(glosses)))}"
+        f"{split} has {len(glosses)} glosses that train lacks: {first_few(glosses)}"
         for split, glosses in unseen.items()
         if glosses
     ]
@@ -57,7 +58,7 @@ def audit(corpus: Corpus, data: DataConfig) -> dict[str, Any]:
         "glosses": len(vocabulary),
         "gloss_tokens": {split: sum(len(clip.glosses) for clip in corpus.split(split)) for split in SPLITS},
         "signers": {split: len({clip.signer for clip in corpus.split(split)} - {""}) for split in SPLITS},
-        "unseen_glosses": {split: sorted(set(glosses)) for split, glosses in unseen.items()},
+        "unseen_glosses": unseen,
         "too_short": [clip.id for clip in too_short],
         "keypoint_detection": detection,
         "problems": problems + [_problem("warning", message) for message in warnings],
@@ -98,7 +99,7 @@ def _leaks(clips: Sequence[Clip], readings: dict[Clip, Reading]) -> Iterator[str
             if shared:
                 names = sorted({clip.signer if kind == "signer" else clip.id for clip in shared})
                 count = f"{len(shared)} of {len(by_split[second])} {second} clips"
-                yield f"leak: {count} have the same {kind} as a {first} clip: {_some(names)}"
+                yield f"leak: {count} have the same {kind} as a {first} clip: {first_few(names)}"
 
 
 def _overlapping(first: Sequence[Clip], second: Sequence[Clip]) -> set[Clip]:
@@ -124,7 +125,3 @@ def _spread(lengths: list[int]) -> dict[str, float]:
 
 def _problem(level: str, message: str, row: int | None = None) -> dict[str, Any]:
     return {"level": level, "row": row, "message": message}
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:5]) + ", ..." * (len(names) > 5)

@@ -51,15 +51,12 @@ def with_landmarks(corpus: Corpus, data: DataConfig) -> Corpus:
     def target(clip: Clip) -> Path | None:
         return clip.video and folder / f"{cache_key([file_state(clip.video), clip.span, _rate(clip, data)])}.npy"
 
-    def report(failures: Failures) -> None:
-        corpus.with_problems(clip.problem(str(error)) for clip, error in failures.items()).raise_problems()
-
     corpus = replace(corpus, clips=tuple(replace(clip, keypoints=target(clip)) for clip in corpus.clips))
     frames, unreadable = _count_frames(corpus.clips, data)
     if frames or unreadable:
         # What is already known to be wrong is reported before hours are spent.
-        report(unreadable)
-        report(_extract(frames, data, _ALTERNATIVES))
+        corpus.with_failures(unreadable).raise_problems()
+        corpus.with_failures(_extract(frames, data, _ALTERNATIVES)).raise_problems()
     return corpus
 
 
@@ -89,9 +86,8 @@ def _extract(frames: dict[Clip, int], data: DataConfig, alternatives: str = "") 
             bundle = _load_bundle(data)
         except UserError as error:
             raise UserError(f"{error}\n{alternatives}".strip()) from error
-        return attempt_each(lambda clip: _write_landmarks(clip, bundle, data), list(frames), "keypoints", data.workers)[
-            1
-        ]
+        _, failures = attempt_each(lambda c: _write_landmarks(c, bundle, data), list(frames), "keypoints", data.workers)
+    return failures
 
 
 def _rate(clip: Clip, data: DataConfig) -> float:

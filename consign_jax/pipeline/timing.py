@@ -43,12 +43,13 @@ class Timeline(NamedTuple):
 
     def span_rows(self, rows: np.ndarray, frames: int, what: str, slack: int = 0) -> np.ndarray:
         """`rows` may cover just the span's `frames`, or the whole recording, with up to `slack` more."""
-        if 0 <= len(rows) - frames <= slack and (not slack or self.span == Span()):
+        covers_span = 0 <= len(rows) - frames <= slack
+        if covers_span and (not slack or self.span == Span()):
             return rows
         times = self.all_times()
         if 0 <= len(rows) - len(times) <= slack:
             return rows[self.span.indices(times)]
-        if 0 <= len(rows) - frames <= slack:
+        if covers_span:
             return rows
         raise UserError(f"{what} have {len(rows)} frames, but {self.file} has {frames}")
 
