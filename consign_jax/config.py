@@ -16,12 +16,14 @@ from pydantic import (
     model_validator,
 )
 
-from consign_jax.types import STRIDE, ProtocolName
+from consign_jax.types import STRIDE, Precision, ProtocolName
 
 Stream = Literal["rgb", "heatmap", "keypoints", "features"]
 Translator = Literal["spatio_temporal", "transformer", "rnn", "consignformer"]
 FlowMethod = Literal["dis_medium", "dis_fast", "farneback"]
 S3D_STREAMS = ("rgb", "heatmap")
+# Two rows of 512 frames hold about the paper's batch of eight clips.
+DEFAULT_ROWS = 2
 # The batch field that each stream reads.
 STREAM_INPUT = {"rgb": "frames", "heatmap": "points", "keypoints": "joints", "features": "features"}
 
@@ -109,7 +111,7 @@ class ModelConfig(Settings):
     dropout: Share = 0.1
     norm_momentum: Share = 0.9
     frozen_stem: bool = False
-    remat: bool = False
+    remat: bool | None = None  # if unset, training chooses by the device's memory
     translator: Translator | None = None
     encoder: EncoderConfig = EncoderConfig()
     decoder: DecoderConfig = DecoderConfig()
@@ -248,7 +250,7 @@ class StagesConfig(Settings):
 
 
 class BatchConfig(Settings):
-    rows: PositiveInt | None = None
+    rows: PositiveInt | None = None  # if unset, the workdir's, or DEFAULT_ROWS
     row_frames: Annotated[int, Field(ge=8 * STRIDE, multiple_of=STRIDE)] = 512
     max_clips: PositiveInt = 8
 
@@ -278,7 +280,7 @@ class LoggingConfig(Settings):
 class Config(Settings):
     name: str = "experiment"
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    precision: Literal["auto"] | Precision = "auto"
     protocol: ProtocolName = "plain"
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()

@@ -1,8 +1,14 @@
 """The errors that users see without a traceback."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 _MOST_LISTED = 50
+_MEMORY_ADVICE = (
+    "Stop other programs that use it. On a GPU, let JAX take more than its usual three quarters with "
+    "XLA_PYTHON_CLIENT_MEM_FRACTION=0.95, or run on the CPU with JAX_PLATFORMS=cpu."
+)
 
 
 class UserError(Exception):
@@ -15,6 +21,25 @@ class Interrupted(BaseException):
     def __init__(self, signal_number: int) -> None:
         super().__init__(signal_number)
         self.signal_number = signal_number
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """JAX raises a RuntimeError in a function's first call, and a ValueError in later ones."""
+    if isinstance(error, UserError):
+        return is_out_of_memory(error.__cause__)
+    said = isinstance(error, RuntimeError | ValueError) and re.search("RESOURCE_EXHAUSTED|[Oo]ut of memory", str(error))
+    return bool(said) or isinstance(error, MemoryError)
+
+
+@contextmanager
+def memory_explained(advice: str | None = None) -> Iterator[None]:
+    """Also a decorator. A job's own `advice` replaces the general advice that was given further in."""
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error) or (advice is None and isinstance(error, UserError)):
+            raise
+        raise UserError(f"The device ran out of memory. {advice or _MEMORY_ADVICE}") from error
 
 
 def missing_extra(extra: str, job: str) -> UserError:

@@ -5,20 +5,19 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from consign_jax.allocator import keep_freed_memory
 from consign_jax.cli.arguments import parse_arguments
-from consign_jax.errors import Interrupted, UserError
+from consign_jax.errors import Interrupted, UserError, memory_explained
 from consign_jax.progress import show_log
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parse_arguments(sys.argv[1:] if argv is None else argv)
-    keep_freed_memory()
-    show_log()
     try:
+        arguments = parse_arguments(sys.argv[1:] if argv is None else argv)
+        show_log()
         # Only the verb's own module loads, so that `score` starts at once and never imports JAX.
         module = importlib.import_module(f"consign_jax.cli.{arguments.module}")
-        return getattr(module, arguments.verb)(arguments) or 0
+        with memory_explained():
+            return getattr(module, arguments.verb)(arguments) or 0
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

@@ -21,9 +21,24 @@ DEFAULT_FPS = 25.0
 HOLISTIC, WHOLEBODY, TWO_HANDS = SKELETON_LAYOUTS = (543, 133, 42)
 
 ProtocolName = Literal["plain", "sclite", "phoenix14", "phoenix14t", "signjoey", "signjoey14"]
+Precision = Literal["float32", "bfloat16", "float16"]
 # NumPy on the host, JAX on the device.
 AnyArray = Any
 Variables = dict[str, Any]
+
+
+class Planes(NamedTuple):
+    """Frames in JPEG's colours, as levels from 0 to 255."""
+
+    luma: AnyArray  # [R, T, H, W]
+    chroma: AnyArray  # [R, T, 2, h, w] blue and red, at the same size or at half of it, rounded up
+
+
+class Share(NamedTuple):
+    """The part of a batch that one host reads."""
+
+    rows: range
+    frames: range
 
 
 class Batch(NamedTuple):
@@ -34,7 +49,7 @@ class Batch(NamedTuple):
 
     starts: AnyArray  # [R, M] first frame of each clip, a multiple of the model's stride
     lengths: AnyArray  # [R, M] frames, a multiple of that stride; 0 marks an empty slot
-    frames: AnyArray = None  # [R, T, H, W, 3] uint8 RGB
+    frames: Planes | None = None
     points: AnyArray = None  # [R, T, C, 2] heatmap centres; the frame spans -1 to 1; NaN if missing
     joints: AnyArray = None  # [R, T, J, 3] centred and scaled alike on all axes; NaN if missing
     features: AnyArray = None  # [R, T, F] precomputed
@@ -48,7 +63,7 @@ class Batch(NamedTuple):
 
     @property
     def row_frames(self) -> int:
-        inputs = (self.frames, self.flow, self.points, self.joints, self.features)
+        inputs = (self.frames and self.frames.luma, self.flow, self.points, self.joints, self.features)
         return next(x.shape[1] for x in inputs if x is not None)
 
 

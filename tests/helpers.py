@@ -17,6 +17,10 @@ from hypothesis import strategies as st
 
 REPOSITORY = Path(__file__).parents[1]
 TINY_CONFIG = Path(__file__).with_name("tiny_config.py")
+# The tests switch XLA's optimisations off, to compile faster. These switch them on again for one program.
+OPTIMISED = {"xla_backend_optimization_level": 3, "xla_llvm_disable_expensive_passes": False}
+if jax.__version__.startswith("0.10."):
+    OPTIMISED["xla_cpu_use_fusion_emitters"] = True
 
 
 def need(present, what):
@@ -101,6 +105,17 @@ def assert_trees_close(actual, expected, tolerance):
         np.testing.assert_allclose(a, b, rtol=0, atol=limit, equal_nan=False, err_msg=jax.tree_util.keystr(path))
 
 
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def as_planes(pixels):
+    """Any bytes `[R, T, H, W, 3]`, read as luma and chroma of the same size."""
+    from consign_jax.types import Planes
+
+    return Planes(pixels[..., 0], np.moveaxis(pixels[..., 1:], -1, 2))
+
+
 def log_softmax(logits):
     return (logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)).astype(np.float32)
 
@@ -142,6 +157,8 @@ def untrained_model(folder, preprocessing, glosses=("A", "B"), tokens=(), **arch
     shapes = {"frames": ((8, 8, 3), np.uint8), "flow": ((8, 8, 2), np.uint8), "points": ((79, 2), float)}
     shapes["joints"] = ((64, 3), float)
     fields = {name: np.zeros((1, 4, *shapes[name][0]), shapes[name][1]) for name in config.inputs}
+    if "frames" in fields:
+        fields["frames"] = as_planes(fields["frames"])
     batch = Batch(0 * one, 4 * one, tokens=one[None], token_lengths=one, **fields)
     variables = random_variables(lambda key: task.initialize(key, batch))
     for head in config.all_heads:

@@ -1,23 +1,42 @@
-"""Prints the compiled training step of a two-stream translator on two devices."""
+"""A step in an accelerator's forms, with two rows over eight devices, against the same step on one."""
+
+import math
+import re
 
 import jax
 import numpy as np
 
-jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_num_cpu_devices", 8)
 
 if __name__ == "__main__":
-    from helpers import plain_card
+    import optax
+    from helpers import OPTIMISED, assert_trees_close, plain_card, random_variables
     from test_models import PACKED, PREPROCESSING, SMALL, make_batch
 
-    from consign_jax.config import AugmentConfig, ModelConfig, OptimizerConfig, TranslationConfig
-    from consign_jax.training.state import initial_state, make_optimizer, make_step, random_key
+    from consign_jax.config import AugmentConfig, ModelConfig, TranslationConfig
+    from consign_jax.ops import devices
+    from consign_jax.training import state as training
     from consign_jax.training.tasks.translation import Translation
 
+    devices.platform_of = training.platform_of = lambda mesh: "gpu"
+    training.compiler_options = lambda mesh: OPTIMISED
     config = ModelConfig(**SMALL, translator="consignformer")
     card = plain_card(config, PREPROCESSING, glosses=tuple("ABC"), tokens=tuple("xyz"))
     task = Translation(card, AugmentConfig(keypoint_noise=0.01), np.float32, TranslationConfig(), list)
-    batch = jax.tree.map(lambda x: x[:2], make_batch(PACKED, config))
-    batch, key = batch._replace(tokens=batch.labels, token_lengths=batch.label_lengths), random_key(0)
-    optimizer = make_optimizer(OptimizerConfig())
-    state = jax.eval_shape(lambda: initial_state(task.initialize(key, batch), optimizer))
-    print(make_step(task.loss, optimizer).lower(state, batch, key, 0.1).compile().as_text())
+    batch = jax.tree.map(lambda x: x[:2], make_batch([*PACKED[:2], (1, 0, 8)], config))
+    batch, key = batch._replace(tokens=batch.labels, token_lengths=batch.label_lengths), training.random_key(0)
+    # With this optimiser, the state holds the gradients.
+    optimizer, results = optax.sgd(1.0, momentum=0.5), []
+    start = training.initial_state(random_variables(lambda key: task.initialize(key, batch)), optimizer)
+    for count in (1, 8):
+        mesh = devices.mesh_for(2, jax.devices()[:count])
+        arguments = (training.flattened(jax.device_get(start), task.rate, mesh), batch, key, 0.0, None)
+        step = training.make_step(task.loss, optimizer, mesh).lower(*arguments).compile()
+        state = training.unflattened(step(*arguments)[0])
+        results.append((state.optimizer, state.variables["batch_stats"]))
+    assert not state.skipped
+    assert_trees_close(*results, 5e-3)
+    # No device gets another's stretch of the maps, beyond its edges.
+    gathered = re.findall(r"= \w+\[([\d,]+)\]\S* all-(?:gather|to-all)", step.as_text())
+    sizes = [math.prod(map(int, shape.split(","))) for shape in gathered]
+    assert sizes and max(sizes) < 40 * 8 * 8, gathered

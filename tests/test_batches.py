@@ -1,10 +1,13 @@
+import queue
 from collections import Counter
+from contextlib import closing
 
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
 from consign_jax.inference.stitching import join_windows
+from consign_jax.pipeline import loader
 from consign_jax.pipeline.loader import Collator, load_batches, placements, target_tables
 from consign_jax.pipeline.plan import BatchShape, Piece, plan_training, windows
 from consign_jax.pipeline.records import Record
@@ -74,3 +77,18 @@ def test_batches_hold_the_planned_frames_and_labels_with_any_number_of_workers()
     assert (batch.labels[0, :2].tolist(), batch.label_lengths[0].tolist()) == ([[7, 8], [9, 0]], [2, 1, 0])
     for workers in (1, 3):
         assert [batch.joints[0, 0].item() for batch in load_batches(plan, collator, workers)] == [50, 30] * 4
+
+
+def test_batches_that_wait_stay_within_the_bytes_allowed_however_many_workers_there_are(monkeypatch):
+    made, collate = [], Collator.__call__
+    monkeypatch.setattr(Collator, "__call__", lambda *arguments: made.append(1) or collate(*arguments))
+    collator = Collator([Record(4, features=np.ones((4, 100), np.float32))], BatchShape(1, 10, 1), ["features"])
+    monkeypatch.setattr(loader, "PREFETCH_BYTES", 3 * 10 * 100 * 4)
+    sent = queue.Queue()
+    with closing(load_batches([[[Piece(0, 0, 4, 4)]]] * 60, collator, 32, lambda x: sent.put(x) or x)) as batches:
+        for used, batch in enumerate(batches, start=1):
+            if used == 1:
+                assert sent.get(timeout=60) is batch and sent.get(timeout=60), "the next is sent while this is in use"
+            # Besides those three, one is being sent and one has arrived.
+            assert len(made) <= used + 3 + 2
+    assert used == 60

@@ -10,7 +10,8 @@ from consign_jax.files import video
 from consign_jax.files.video import Span
 from consign_jax.pipeline import layouts, timing
 from consign_jax.pipeline.extract import extract
-from consign_jax.pipeline.records import Record, decode_frame
+from consign_jax.pipeline.jpeg import decode_frame
+from consign_jax.pipeline.records import Record
 
 BOTH = Preprocessing(fps=10, frame_size=(32, 24), stored_size=(16, 12), keypoint_count=2)
 FRAMES, POINTS = BOTH.model_copy(update={"keypoint_count": None}), BOTH.model_copy(update={"stored_size": None})

@@ -71,13 +71,15 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(checkpoints, logged, s
 
 
 def test_a_run_whose_data_worker_died_resumes_to_the_same_weights(small_corpus, tmp_path, monkeypatch, logged):
-    config, calls, collate = configure(small_corpus, SETTINGS, data__workers=1), iter(range(99)), Collator.__call__
+    config, collate = configure(small_corpus, SETTINGS), Collator.__call__
     consign_jax.train(config, tmp_path / "unbroken")
+    plans, plan = [], loop.plan_training
+    monkeypatch.setattr(loop, "plan_training", lambda *arguments: plans.append(plan(*arguments)) or plans[-1])
 
-    def dying(self, rows):
-        if next(calls) == 3:
+    def dying(self, rows, *more):
+        if rows is plans[0].batches[2]:
             raise OSError("Input/output error")
-        return collate(self, rows)
+        return collate(self, rows, *more)
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="Input/output error"):
         patch.setattr(Collator, "__call__", dying)
@@ -98,7 +100,49 @@ def test_a_read_only_corpus_trains_and_is_not_touched(small_corpus, tmp_path):
     assert [path.stat().st_ctime_ns for path in paths] == before
 
 
-def test_running_out_of_memory_names_the_settings_to_lower(small_corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "make_step", lambda *_: lambda *_: jax.numpy.zeros(2**48).block_until_ready())
+def exhausted(kind):
+    """JAX's error in a function's first call, or the one in its later calls."""
+
+    def fail(*arguments, **options):
+        if kind == "later":
+            raise ValueError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 1099511627776 bytes.")
+        jax.numpy.zeros(2**48).block_until_ready()
+
+    return fail
+
+
+@pytest.mark.parametrize("kind", ["first", "later"])
+@pytest.mark.parametrize(
+    "place", ["training.loop.to_devices", "inference.network.make_forward", "training.recipe.finish"]
+)
+def test_running_out_of_memory_in_training_names_the_settings(small_corpus, tmp_path, monkeypatch, place, kind):
+    monkeypatch.setattr(f"consign_jax.{place}", exhausted(kind))
     with pytest.raises(UserError, match=r"out of memory.*model\.remat=True.*batch\.row_frames \(96\)"):
         consign_jax.train(configure(small_corpus, SETTINGS), tmp_path)
+
+
+@pytest.mark.parametrize("place", ["inference.network.make_forward", "decoding.batches._groups"])
+def test_running_out_of_memory_in_inference_gets_advice(keypoint_run, small_corpus, monkeypatch, consign, place):
+    model, file = consign_jax.load(keypoint_run), next(small_corpus.parent.rglob("*.npy"))
+    model.card = model.card.model_copy(update={"decoding": model.card.decoding.model_copy(update={"beam_width": 2})})
+    monkeypatch.setattr(f"consign_jax.{place}", exhausted("later"))
+    with pytest.raises(UserError, match=r"out of memory.*JAX_PLATFORMS=cpu"):
+        model.transcribe(file)
+    monkeypatch.setattr("consign_jax.cli.models.export_model", exhausted("first"))
+    assert "out of memory. Stop other programs" in consign("export", keypoint_run, "--out", "unused", status=2).err
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["train", "--config", "demo", "--workdir", "gs://bucket/run"],
+        ["ablate", "--config", "demo", "--workdir", "s3://bucket/run"],
+        ["prepare", "--config", "demo", "--config.data.cache=gs://bucket/cache"],
+        ["export", "model", "--out", "gs://bucket/model"],
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_a_url_is_refused_and_does_not_become_a_folder(arguments, tmp_path, monkeypatch, consign):
+    monkeypatch.chdir(tmp_path)
+    assert "is a URL" in consign(*arguments, status=2).err
+    assert not list(tmp_path.iterdir())

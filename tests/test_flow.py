@@ -30,7 +30,9 @@ def middle(flow):
 
 
 def velocities(data, view=None):
-    return middle(view_flow(np.stack(list(map(decode_flow, data)))[None], view, 16, np.ones((1, len(data)))))
+    return middle(
+        view_flow(np.stack(list(map(decode_flow, data)))[None], view, 16, np.ones((1, len(data))), np.float32)
+    )
 
 
 @pytest.mark.parametrize("method", ["dis_medium", "dis_fast", "farneback"])

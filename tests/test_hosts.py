@@ -1,19 +1,27 @@
-"""One job as two real processes on loopback, and what the compiler makes of a step on two devices."""
+"""One job as two real processes on loopback, and what the compiler makes of a step on eight devices."""
 
+import contextlib
 import json
-import re
 import signal
 import socket
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from helpers import REPOSITORY, TINY_CONFIG, curve, run, start
 
+from consign_jax.config import DataConfig
+from consign_jax.corpora.source import open_corpus
+from consign_jax.pipeline import landmarks
+from consign_jax.pipeline.jpeg import encode_frame
 from consign_jax.pipeline.loader import Collator
 from consign_jax.pipeline.plan import BatchShape, Piece
 from consign_jax.pipeline.records import Record
+from consign_jax.training import hosts
+from consign_jax.types import Share
 
 SETTINGS = {"stages.pretrain.epochs": 0, "stages.keypoints.epochs": 30, "decoding.beam_widths": 0, "batch.rows": 2}
 SETTINGS |= {"stages.keypoints.learning_rate": 1e-4, "stages.keypoints.validate_every": 5, "batch.max_clips": 2}
@@ -76,24 +84,69 @@ def test_two_hosts_train_as_one_does_and_a_killed_one_stops_the_job(small_corpus
     assert (tmp_path / "one/hypotheses/test.jsonl").read_text() == hypotheses
 
 
-def test_a_host_reads_only_its_own_rows():
+@pytest.mark.long
+def test_two_hosts_with_half_a_row_each_go_through_a_handover_to_the_exported_model(small_corpus, tmp_path, two_hosts):
+    settings = {"model.streams": "rgb", "model.apn": False, "batch.rows": 1, "stages.pretrain.epochs": 1}
+    settings |= {"stages.rgb.epochs": 1, "stages.rgb.learning_rate": 1e-4, "stages.pretrain.learning_rate": 1e-4}
+    flags = [f"--config.{key}={value}" for key, value in settings.items()]
+    both = two_hosts(*command(small_corpus, tmp_path / "two"), *flags)
+    logs = [host.communicate(timeout=600)[1] for host in both]
+    assert [host.returncode for host in both] == [0, 0], logs
+    run(*command(small_corpus, tmp_path / "one"), *flags)
+    for stage in ("pretrain", "rgb"):
+        one, two = (curve(tmp_path / name, stage, "train/loss")[:4] for name in ("one", "two"))
+        np.testing.assert_allclose(two, one, rtol=2e-3)
+    scores = json.loads(run("evaluate", tmp_path / "two/model", small_corpus, "--json").stdout)
+    assert scores["wer"] == json.loads((tmp_path / "two/results.json").read_text())["test"]["wer"]
+
+
+def test_a_host_reads_only_its_own_rows_and_decodes_only_its_own_frames():
     class Watched(list):
         def __getitem__(self, index):
             read.append(index)
             return super().__getitem__(index)
 
-    read, records = [], Watched(Record(4, joints=np.full((4, 1, 3), clip, np.float32)) for clip in range(2))
-    collator = Collator(records, BatchShape(2, 8, 1), ["joints"], own_rows=range(1, 2))
-    batch = collator([[Piece(0, 0, 4, 4)], [Piece(1, 0, 4, 4)]])
-    assert read == [1] and batch.joints.shape == (1, 8, 1, 3) and batch.joints[0, 0, 0, 0] == 1
-    empty = collator([[Piece(0, 0, 4, 4)]])
-    assert empty.joints.shape == batch.joints.shape and not empty.lengths.any()
+    frames = [encode_frame(np.full((8, 8, 3), 20 * level, np.uint8)) for level in range(1, 9)]
+    read, records = [], Watched(Record(8, frames, joints=np.full((8, 1, 3), clip, np.float32)) for clip in range(3))
+    collator = Collator(records, BatchShape(3, 8, 1), ["joints", "frames"], share=Share(range(2, 3), range(4, 8)))
+    batch = collator([[Piece(clip, 0, 8, 8)] for clip in range(3)])
+    assert read == [0, 2], "the first record only gives the sizes"
+    assert batch.joints[:, :, 0, 0].tolist() == [[0] * 8, [0] * 8, [2] * 8]
+    assert batch.frames.luma[:, :, 0, 0].tolist() == [[0] * 8, [0] * 8, [0, 0, 0, 0, 100, 120, 140, 160]]
+
+
+@pytest.mark.parametrize("sees_the_leads_files", [True, False])
+def test_hosts_that_share_no_cache_keep_keypoints_in_the_workdir(tmp_path, monkeypatch, sees_the_leads_files):
+    monkeypatch.setattr(hosts, "is_one_host", lambda: False)
+    monkeypatch.setattr(hosts, "is_lead", lambda: sees_the_leads_files)
+    assert hosts.shared_cache(tmp_path, "workdir") == (tmp_path if sees_the_leads_files else "workdir")
+    assert not list(tmp_path.iterdir())
+
+
+def test_hosts_share_out_the_keypoint_extraction(small_corpus, tmp_path, monkeypatch):
+    written, both_began = [], threading.Barrier(2, timeout=60)
+
+    def write(clip, bundle, data):
+        written.append(clip.id)
+        if len(written) <= 2:
+            both_began.wait()
+        clip.keypoints.touch()
+
+    monkeypatch.setattr(landmarks, "load_bundle", lambda data: b"")
+    monkeypatch.setattr(landmarks, "native_log_hidden", contextlib.nullcontext)
+    monkeypatch.setattr(landmarks, "_write_landmarks", write)
+    corpus = open_corpus(small_corpus)
+
+    def extract_as_a_host(_):
+        clips = landmarks.with_landmarks(corpus, DataConfig(workers=1), tmp_path).clips
+        return all(clip.keypoints.exists() for clip in clips)
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(extract_as_a_host, range(2))) == [True, True]
+    assert sorted(written) == sorted(clip.id for clip in corpus.clips)
 
 
 @pytest.mark.long
-def test_the_step_on_two_devices_only_sums_across_them():
-    script = [sys.executable, REPOSITORY / "tests" / "sharded_step.py"]
-    program = subprocess.run(script, capture_output=True, text=True, check=True).stdout
-    assert set(re.findall(r" (all-reduce|all-gather|all-to-all|collective-permute)[a-z-]*\(", program)) == {
-        "all-reduce"
-    }
+def test_an_accelerators_forms_on_eight_devices_give_one_devices_gradients():
+    done = subprocess.run([sys.executable, REPOSITORY / "tests" / "sharded_step.py"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

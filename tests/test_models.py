@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from helpers import assert_trees_close, plain_card, random_variables
+from helpers import as_planes, assert_trees_close, plain_card, random_variables
 
 from consign_jax import S3D
 from consign_jax.config import AugmentConfig, ModelConfig, Preprocessing
@@ -48,6 +48,7 @@ def make_batch(places, config, garbage=False):
                 bounds = (0, 256) if name == "frames" else (-1, 1)
                 x[row, start : start + length] = random.uniform(*bounds, (length, *x.shape[2:]))
             fields["points"][row, start, :21] = fields["joints"][row, start, 22:43] = np.nan
+    fields["frames"] = as_planes(fields["frames"])
     return Batch(starts, lengths, labels=labels, label_lengths=label_lengths, **{k: fields[k] for k in config.inputs})
 
 
@@ -143,9 +144,10 @@ def test_s3d_has_the_published_shapes():
 def test_batch_norm_counts_real_frames_only(pixels, garbage):
     x = np.random.default_rng(0).normal(3, 2, (2, 5, *pixels, 3)).astype(np.float32)
     mask = np.arange(5) < np.array([[2], [5]])
-    module, real = MaskedBatchNorm(momentum=0.75), x[mask].reshape(-1, 3)
+    module, real = MaskedBatchNorm(3, momentum=0.75), x[mask].reshape(-1, 3)
     x[~mask] = garbage
     y, updated = module.apply(module.init(jax.random.key(0), x, mask, train=False), x, mask, train=True, mutable=True)
+    y = y.computed()
     np.testing.assert_allclose(y[mask], (x[mask] - real.mean(0)) / np.sqrt(real.var(0) + 1e-3), atol=1e-5)
     np.testing.assert_allclose(updated["batch_stats"]["var"], 0.75 + 0.25 * real.var(0, ddof=1), rtol=1e-5)
     assert not y[~mask].any()
@@ -186,7 +188,8 @@ def rgb_step(**changes):
 def test_remat_recomputes_and_changes_nothing():
     (_, variables, plain), (_, _, recomputing) = rgb_step(), rgb_step(remat=True)
     traced = [jax.jit(step).trace(variables["params"]) for step in (plain, recomputing)]
-    assert ["optimization_barrier" in x.lower().as_text() for x in traced] == [False, True]
+    without, recomputed = (str(x.jaxpr).count("differentiated=True") for x in traced)
+    assert recomputed > without
     assert_trees_close(*(x.lower().compile()(variables["params"]) for x in traced), 1e-3)
 
 

@@ -1,82 +1,23 @@
-"""Each fast form against the plain one, in values and gradients."""
+"""Views, heatmaps and keypoint features. test_forms.py has the heavy operations."""
 
 import cv2
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_trees_close
-from jax import lax
+from helpers import normal
 
 from consign_jax.config import AugmentConfig
-from consign_jax.ops import convolution, weight_gradients
-from consign_jax.ops.augment import disturb_keypoints, random_view, view_frames, view_joints, view_points
+from consign_jax.ops.augment import disturb_keypoints, random_view, view_flow, view_frames, view_joints, view_points
 from consign_jax.ops.heatmaps import gaussian_heatmaps
-from consign_jax.ops.pooling import max_pool
 from consign_jax.ops.pose_features import skeleton_features, track_features
+from consign_jax.ops.resampling import planes_of
+from consign_jax.pipeline.jpeg import decode_frame, decode_planes, encode_frame
+from consign_jax.types import Planes
 
 
-def normal(*shape):
-    return np.random.default_rng(shape).standard_normal(shape, np.float32)
-
-
-def assert_same(fast, plain, *inputs):
-    def with_gradients(function):
-        output, pull_back = jax.vjp(function, *inputs)
-        return output, pull_back(normal(*output.shape))
-
-    assert_trees_close(jax.jit(lambda: with_gradients(fast))(), jax.jit(lambda: with_gradients(plain))(), 1e-5)
-
-
-def conv3d(x, kernel, stride):
-    padding = [(size // 2, size // 2) for size in kernel.shape[:3]]
-    return lax.conv_general_dilated(x, kernel, stride, padding, dimension_numbers=("NDHWC", "DHWIO", "NDHWC"))
-
-
-@pytest.mark.parametrize("block_pixels", [40, 4096])
-@pytest.mark.parametrize(("size", "stride"), [(3, 1), (7, 2)])
-def test_convolutions_equal_3d_ones(size, stride, block_pixels, monkeypatch):
-    monkeypatch.setattr(weight_gradients, "_BLOCK_PIXELS", block_pixels)
-    x = normal(2, 8, 9, 6, 3)
-    assert_same(
-        lambda x, w: convolution.spatial_conv(x, w, stride),
-        lambda x, w: conv3d(x, w[None], (1, stride, stride)),
-        *(x, normal(size, size, 3, 4)),
-    )
-    assert_same(
-        lambda x, w: convolution.temporal_conv(x, w, stride),
-        lambda x, w: conv3d(x, w[:, None, None], (stride, 1, 1)),
-        *(x, normal(size, 3, 4)),
-    )
-    assert_same(convolution.pointwise_conv, jnp.matmul, x, normal(3, 4))
-
-
-def test_weight_gradients_run_in_bfloat16():
-    def loss(x, space, time):
-        return convolution.temporal_conv(convolution.spatial_conv(x, space), time).astype(jnp.float32).sum()
-
-    exact = normal(2, 4, 5, 5, 3), normal(3, 3, 3, 4), normal(3, 4, 2)
-    gradient = jax.jit(jax.grad(loss, (1, 2)))
-    rounded = gradient(*(jnp.asarray(x, jnp.bfloat16) for x in exact))
-    assert_trees_close(jax.tree.map(np.float32, rounded), gradient(*exact), 0.03)
-
-
-def test_a_gpu_gets_the_plain_gradients():
-    gradient = jax.jit(jax.grad(lambda x, w: convolution.spatial_conv(x, w).sum(), (0, 1)))
-    traced = gradient.trace(normal(2, 8, 9, 6, 3), normal(3, 3, 3, 4))
-    on_cpu, on_gpu = (traced.lower(lowering_platforms=(name,)).as_text() for name in ("cpu", "cuda"))
-    assert "stablehlo.while" in on_cpu and "stablehlo.while" not in on_gpu
-
-
-@pytest.mark.parametrize("cached_values", [1, 10_000, 10**9])
-def test_the_factored_stem_equals_a_convolution_of_drawn_heatmaps(cached_values, monkeypatch):
-    monkeypatch.setattr(convolution, "_CACHED_VALUES", cached_values)
-    maps = gaussian_heatmaps(normal(2, 12, 5, 2) / 2, 17, 0.08, jnp.float32)
-    assert_same(
-        lambda w: convolution.heatmap_conv(maps, w, 2),
-        lambda w: conv3d(maps.draw(), w[None], (1, 2, 2)),
-        normal(7, 7, 5, 4),
-    )
+def viewed(rgb, view, size):
+    return np.asarray(view_frames(planes_of(rgb), view, size, np.float32))
 
 
 def test_a_heatmap_is_a_gaussian_at_its_point_and_blank_if_that_is_missing():
@@ -87,51 +28,47 @@ def test_a_heatmap_is_a_gaussian_at_its_point_and_blank_if_that_is_missing():
     assert not maps[..., 1].any()
 
 
-@pytest.mark.parametrize(("window", "stride"), [((1, 3, 3), (1, 2, 2)), ((3, 3, 3), (1, 1, 1)), ((3, 3, 3), (2, 2, 2))])
-def test_max_pool_equals_reduce_window(window, stride):
-    padding = [(size // 2, size // 2) for size in (1, *window, 1)]
-    assert_same(
-        lambda x: max_pool(x, window, stride),
-        lambda x: lax.reduce_window(x, -jnp.inf, lax.max, (1, *window, 1), (1, *stride, 1), padding),
-        np.abs(normal(2, 6, 7, 8, 3)),
-    )
-
-
-def test_the_depthwise_convolution_treats_each_clip_alone():
-    slots = np.array([[0] * 5 + [-1] + [1] * 2 + [2] * 7 + [-1]])
-
-    def clip_by_clip(x, kernel):
-        y = jnp.zeros_like(x)
-        for clip in (slice(0, 5), slice(6, 8), slice(8, 15)):
-            alone = lax.conv_general_dilated(
-                x[:, clip],
-                kernel[:, None],
-                (1,),
-                "SAME",
-                dimension_numbers=("NWC", "WIO", "NWC"),
-                feature_group_count=3,
-            )
-            y = y.at[:, clip].set(alone)
-        return y
-
-    assert_same(lambda x, w: convolution.depthwise_clip_conv(x, w, slots), clip_by_clip, normal(1, 16, 3), normal(9, 3))
-
-
 def test_frames_with_no_view_are_resized_as_opencv_does():
     frame = np.random.default_rng(0).integers(0, 256, (26, 21, 3), np.uint8)
     expected = cv2.resize(frame.astype(np.float32) / 255, (24, 24), interpolation=cv2.INTER_LINEAR)
-    np.testing.assert_allclose(view_frames(frame[None, None], None, 24)[0, 0], expected, atol=1e-4)
+    np.testing.assert_allclose(viewed(frame[None, None], None, 24)[0, 0], expected, atol=1e-4)
 
 
-def test_pixels_and_keypoints_move_together_and_each_clip_has_one_view():
-    config = AugmentConfig(crop_area=(0.5, 1.2), shift=0.05, rotation=30, colour_probability=0)
+@pytest.mark.parametrize(("dtype", "levels"), [(np.float32, 2.5), (jnp.float16, 2.5), (jnp.bfloat16, 4)])
+@pytest.mark.parametrize("size", [(42, 52), (21, 27)])
+def test_a_jpegs_planes_give_the_colours_that_opencv_decodes(size, dtype, levels):
+    data = encode_frame(cv2.resize(np.random.default_rng(0).integers(40, 216, (9, 7, 3), np.uint8), size))
+    [(luma, *chroma)] = decode_planes([data])
+    assert luma.shape == size[::-1] and chroma[0].shape == tuple(-(-side // 2) for side in size[::-1])
+    seen = view_frames(Planes(luma[None, None], np.stack(chroma)[None, None]), None, 32, dtype)[0, 0]
+    error = np.abs(255 * seen - cv2.resize(decode_frame(data).astype(np.float32), (32, 32)))
+    assert error.max() < levels and error.mean() < 0.5
+
+
+def test_a_view_that_does_not_turn_needs_no_gather_and_equals_the_gathered_one():
+    view = random_view(jax.random.key(0), np.array([[0, 1, 2]]), 3, 1.0, AugmentConfig(crop_area=(0.4, 1.6), shift=0.2))
+    pixels = np.random.default_rng(0).integers(0, 255, (1, 3, 19, 14, 3), np.uint8)
+
+    def seen(turns, pixels):
+        chosen = view._replace(geometry=view.geometry._replace(turns=turns))
+        flow = view_flow(pixels[..., :2], chosen, 16, np.ones((1, 3)), np.float32)
+        return jnp.concatenate([view_frames(planes_of(pixels), chosen, 16, np.float32), flow], -1)
+
+    np.testing.assert_allclose(seen(False, pixels), seen(True, pixels), atol=1e-4)
+    programs = [jax.jit(seen, static_argnums=0).lower(turns, pixels).as_text() for turns in (False, True)]
+    assert ["stablehlo.gather" in text for text in programs] == [False, True]
+
+
+@pytest.mark.parametrize("rotation", [0, 30])
+def test_pixels_and_keypoints_move_together_and_each_clip_has_one_view(rotation):
+    config = AugmentConfig(crop_area=(0.5, 1.2), shift=0.05, rotation=rotation, colour_probability=0)
     slots = np.repeat(np.arange(6), 2)[None]
     view = random_view(jax.random.key(0), slots, 6, 60 / 40, config)
     frames = np.zeros((1, 12, 40, 60, 3), np.uint8)
     frames[:, :, 15:19, 34:38] = 255
     point = np.broadcast_to(np.float32([36 / 30 - 1, 17 / 20 - 1]), (1, 12, 1, 2))
 
-    brightness = np.asarray(view_frames(frames, view, 64))[0, ..., 0]
+    brightness = viewed(frames, view, 64)[0, ..., 0]
     axis = (2 * np.arange(64) + 1) / 64 - 1
     centroids = np.stack([brightness.sum(1) @ axis, brightness.sum(2) @ axis], -1) / brightness.sum((1, 2))[:, None]
     moved = np.asarray(view_points(point, view))[0, :, 0]
@@ -154,7 +91,7 @@ def test_rotation_keeps_lengths_in_a_frame_that_is_not_square():
 def test_colour_changes_only_when_it_is_drawn(probability):
     config = AugmentConfig(crop_area=(1, 1), crop_aspect=(1, 1), colour_probability=probability)
     frames = np.random.default_rng(0).integers(0, 256, (1, 2, 16, 16, 3), np.uint8)
-    seen = view_frames(frames, random_view(jax.random.key(0), np.array([[0, 1]]), 2, 1.0, config), 16)
+    seen = viewed(frames, random_view(jax.random.key(0), np.array([[0, 1]]), 2, 1.0, config), 16)
     assert np.allclose(seen, frames / 255, atol=1e-4) == (probability == 0)
 
 

@@ -11,9 +11,10 @@ from helpers import need_module
 from benchmarks import ours, work
 from consign_jax import UserError
 from consign_jax.config_file import resolve_config
+from consign_jax.ops.devices import mesh_for
 from consign_jax.pipeline.plan import BatchShape, Piece
 from consign_jax.training.start import overlay, starting_point
-from consign_jax.training.state import initial_state, make_step, random_key
+from consign_jax.training.state import flattened, initial_state, make_step, random_key, unflattened
 
 
 def small_batch(task, frames):
@@ -26,12 +27,16 @@ def take_steps(task, batch, taken, steps):
     """The losses, and the weights that got no finite gradient."""
     optimizer, key = optax.sgd(1.0, momentum=0.5), random_key(0)
     state = jax.jit(lambda taken: initial_state(overlay(task.initialize(key, batch), taken), optimizer))(taken)
-    step, losses = make_step(task.loss, optimizer), []
+    state, step, losses = (
+        flattened(jax.device_get(state), task.rate, mesh_for(1)),
+        make_step(task.loss, optimizer, mesh_for(1)),
+        [],
+    )
     for _ in range(steps):
-        state, metrics = step(state, batch, key, 1e-5)
+        state, metrics = step(state, batch, key, 1e-5, None)
         losses.append(float(metrics["loss"]))
     assert not state.skipped
-    gradients = jax.tree.leaves_with_path(jax.device_get(optax.tree.get(state.optimizer, "trace")))
+    gradients = jax.tree.leaves_with_path(optax.tree.get(unflattened(state).optimizer, "trace"))
     return losses, [jax.tree_util.keystr(path) for path, x in gradients if not (x.any() and np.isfinite(x).all())]
 
 

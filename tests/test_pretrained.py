@@ -13,12 +13,22 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from flax.traverse_util import flatten_dict
-from helpers import assert_trees_close, need_module
+from helpers import OPTIMISED, assert_trees_close, need_module
 
 from consign_jax import S3D, ResNet18, UserError, import_resnet18, import_s3d
 from consign_jax.config_file import resolve_config
 from consign_jax.files.downloads import Download
+from consign_jax.ops.forms import forms_for
 from consign_jax.training.start import starting_point
+
+in_each_mode_and_form = pytest.mark.parametrize(
+    ("train", "platform"),
+    [
+        pytest.param(train, platform, id=f"{'batch' if train else 'stored'} statistics, {platform}", marks=marks)
+        for train in (False, True)
+        for platform, marks in (("cpu", ()), ("gpu", pytest.mark.long))
+    ],
+)
 
 
 @pytest.fixture(scope="module")
@@ -27,11 +37,12 @@ def torch():
 
 
 def trained_looking(torch, network, example):
-    """Gives every norm a scale, a bias, and statistics near those of its input."""
+    """Gives every norm scales of either sign, a bias, and statistics near those of its input."""
     for module in network.modules():
         if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
             module.momentum = 0.9
             torch.nn.init.uniform_(module.weight, 0.5, 1.5)
+            module.weight.data[::5] *= -1
             torch.nn.init.normal_(module.bias, 0.3, 0.3)
     with torch.no_grad():
         example(network.train())
@@ -49,7 +60,7 @@ def s3d(torch, tmp_path_factory):
     return network, file
 
 
-def compare(torch, network, theirs, module, import_weights, folder, train):
+def compare(torch, network, theirs, module, import_weights, folder, train, platform):
     """Compares outputs, and gradients by importing torch's as if they were weights.
 
     Both run in float64: in float32 a ReLU near zero falls on either side, and moves a whole gradient.
@@ -70,23 +81,36 @@ def compare(torch, network, theirs, module, import_weights, folder, train):
         output = jax.tree.leaves(output)[-1]
         return jnp.vdot(output, cotangent), output
 
-    with jax.enable_x64():
+    with jax.enable_x64(), forms_for(platform):
         params = jax.tree.map(np.float64, variables["params"])
-        found, output = jax.device_get(jax.jit(jax.grad(loss, (0, 1), has_aux=True))(params, video))
+        found, output = jax.device_get(
+            jax.jit(jax.grad(loss, (0, 1), has_aux=True), compiler_options=OPTIMISED if platform == "gpu" else None)(
+                params, video
+            )
+        )
     assert_trees_close(output, expected.detach().numpy(), 1e-4)
     assert_trees_close(found, (import_weights(folder / "gradients.pth")["params"], tensor.grad.numpy()), 1e-4)
 
 
-@pytest.mark.parametrize("train", [False, True], ids=["stored statistics", "batch statistics"])
-def test_s3d_equals_torchvisions_forward_and_backward(torch, s3d, tmp_path, train):
+@in_each_mode_and_form
+def test_s3d_equals_torchvisions_forward_and_backward(torch, s3d, tmp_path, train, platform):
     def theirs(network, video):
         return network.features[:13](video.permute(0, 4, 1, 2, 3)).permute(0, 2, 3, 4, 1)
 
-    compare(torch, pickle.loads(pickle.dumps(s3d[0])), theirs, S3D(), lambda file: import_s3d(file)[0], tmp_path, train)
+    compare(
+        torch,
+        pickle.loads(pickle.dumps(s3d[0])),
+        theirs,
+        S3D(),
+        lambda file: import_s3d(file)[0],
+        tmp_path,
+        train,
+        platform,
+    )
 
 
-@pytest.mark.parametrize("train", [False, True], ids=["stored statistics", "batch statistics"])
-def test_resnet_equals_torchvisions_forward_and_backward(torch, tmp_path, train):
+@in_each_mode_and_form
+def test_resnet_equals_torchvisions_forward_and_backward(torch, tmp_path, train, platform):
     def theirs(network, video):
         maps = torch.nn.Sequential(*list(network.children())[:-2])(video.flatten(0, 1).permute(0, 3, 1, 2))
         return maps.permute(0, 2, 3, 1).unflatten(0, video.shape[:2])
@@ -96,7 +120,7 @@ def test_resnet_equals_torchvisions_forward_and_backward(torch, tmp_path, train)
         torch, need_module("torchvision").models.resnet18(), lambda net: net(torch.randn(8, 3, 64, 64))
     )
     safetensors.numpy.save_file({k: x.numpy() for k, x in network.state_dict().items()}, tmp_path / "a.safetensors")
-    compare(torch, network, theirs, ResNet18(), import_resnet18, tmp_path, train)
+    compare(torch, network, theirs, ResNet18(), import_resnet18, tmp_path, train, platform)
     assert_trees_close(import_resnet18(tmp_path / "a.safetensors"), import_resnet18(tmp_path / "weights.pth"), 0)
 
 

@@ -17,7 +17,7 @@ from consign_jax.files.video import recordings_in
 from consign_jax.inference.intake import Intake
 from consign_jax.pipeline.extract import extract
 from consign_jax.pipeline.feed import record_of
-from consign_jax.pipeline.records import decode_frame
+from consign_jax.pipeline.jpeg import decode_frame
 
 SETTINGS = Preprocessing(fps=25, frame_size=(48, 40), stored_size=(24, 20), keypoint_count=None)
 

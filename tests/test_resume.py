@@ -103,27 +103,26 @@ def test_a_busy_workdir_is_refused(small_corpus, tmp_path):
 
 
 @pytest.mark.long
-def test_one_and_two_devices_give_the_same_losses(small_corpus, tmp_path):
+def test_the_default_batch_and_its_losses_are_the_same_on_one_and_eight_devices(small_corpus, tmp_path):
     more = ["--config.model.streams=rgb,heatmap", "--config.stages.joint.epochs=1", "--config.decoding.beam_widths=0"]
     more += [f"--config.stages.{stage}.epochs=0" for stage in ("pretrain", "rgb", "heatmap")]
     # A small rate, because Adam turns rounding noise in a tiny gradient into a full step.
-    more += ["--config.stages.joint.learning_rate=1e-4"]
-    for devices in (1, 2):
-        assert (
-            f"on {devices} x cpu" in run(*command(small_corpus, tmp_path / str(devices), *more), devices=devices).stderr
-        )
+    more += ["--config.stages.joint.learning_rate=1e-4", "--config.augment.rotation=0"]
+    for devices in (1, 8):
+        log = run(*command(small_corpus, tmp_path / str(devices), *more), devices=devices).stderr
+        assert f"2 rows of 96 frames on {devices} x cpu" in log
     for tag, steps in (("train/loss", 4), ("train/gradient_norm", 1)):
-        one, two = (curve(tmp_path / name, "joint", tag)[:steps] for name in "12")
+        one, eight = (curve(tmp_path / name, "joint", tag)[:steps] for name in "18")
         assert len(one) == steps
-        np.testing.assert_allclose(two, one, rtol=2e-3)
+        np.testing.assert_allclose(eight, one, rtol=2e-3)
+    scores = json.loads(run("evaluate", tmp_path / "8", small_corpus, "--json").stdout)
+    assert scores["wer"] == json.loads((tmp_path / "8/results.json").read_text())["test"]["wer"]
 
 
-@pytest.mark.long
-def test_unset_rows_grow_to_eight_devices_and_the_model_opens_on_one(small_corpus, tmp_path):
-    flags = ["--config.stages.pretrain.epochs=1", "--config.stages.keypoints.epochs=2"]
-    assert "using 8 rows" in run(*command(small_corpus, tmp_path, *flags), devices=8).stderr
-    assert json.loads((tmp_path / "config.json").read_text())["config"]["batch"]["rows"] == 8
-    scores = json.loads(run("evaluate", tmp_path, small_corpus, "--json").stdout)
-    assert scores["wer"] == json.loads((tmp_path / "results.json").read_text())["test"]["wer"]
-    refused = run(*command(small_corpus, tmp_path / "other", "--config.batch.rows=3"), devices=2, status=2)
-    assert "3 rows cannot be shared among 2 devices" in refused.stderr
+def test_a_stored_run_keeps_its_rows_on_devices_that_divide_neither_them_nor_their_frames(small_corpus, tmp_path):
+    settings = {"stages.pretrain.epochs": "0", "stages.keypoints.epochs": "2", "batch.row_frames": "100"}
+    results = consign_jax.train(configure(small_corpus, **settings, **{"batch.rows": "4"}), tmp_path)
+    (tmp_path / "results.json").unlink()
+    flags = [f"--config.{key}={value}" for key, value in settings.items()]
+    assert "4 rows of 100 frames on 3 x cpu" in run(*command(small_corpus, tmp_path, *flags), devices=3).stderr
+    assert json.loads((tmp_path / "results.json").read_text())["test"] == results["test"]

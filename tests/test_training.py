@@ -15,11 +15,13 @@ import consign_jax
 from consign_jax import UserError
 from consign_jax.config import OptimizerConfig
 from consign_jax.corpora.synthetic.corpus import Sentence, write_corpus
+from consign_jax.ops.devices import mesh_for
 from consign_jax.storage.checkpoints import load_variables
 from consign_jax.training.data import open_corpora, prepare_corpora
 from consign_jax.training.stages import list_stages
-from consign_jax.training.state import initial_state, make_optimizer, make_step, random_key
+from consign_jax.training.state import flattened, initial_state, make_optimizer, make_step, random_key, unflattened
 from consign_jax.training.tasks.recognition import Recognition
+from consign_jax.types import Batch
 
 
 def stages_of(config):
@@ -163,16 +165,17 @@ def test_a_corpus_of_video_alone_serves_the_rgb_stream(small_corpus, tmp_path):
 @pytest.mark.parametrize("poisoned", ["loss", "gradient", "statistics"])
 def test_a_non_finite_step_changes_neither_weights_nor_optimizer(poisoned):
     def loss(variables, batch, key):
-        weight, x = variables["params"]["weight"], batch[0]
+        weight, x = variables["params"]["weight"], batch.lengths[0]
         value = {"loss": weight + 1 / x, "gradient": jnp.sqrt(weight * x), "statistics": weight}[poisoned]
         return value, ({"mean": 1 / x if poisoned == "statistics" else x}, {})
 
-    optimizer = make_optimizer(OptimizerConfig())
-    step = make_step(loss, optimizer)
+    optimizer, mesh = make_optimizer(OptimizerConfig()), mesh_for(1)
+    step = make_step(loss, optimizer, mesh)
     state = initial_state({"params": {"weight": np.float32(2)}, "batch_stats": {"mean": np.float32(0)}}, optimizer)
-    state, _ = step(jax.tree.map(np.array, state), np.ones(1, np.float32), random_key(0), 0.1)
-    before = jax.tree.map(np.array, state)
-    after, _ = step(state, np.zeros(1, np.float32), random_key(0), 0.1)
+    state = flattened(state, lambda path: 1.0, mesh)
+    state, _ = step(state, Batch(None, np.ones(1, np.float32)), random_key(0), 0.1, None)
+    before = unflattened(state)
+    after = unflattened(step(state, Batch(None, np.zeros(1, np.float32)), random_key(0), 0.1, None)[0])
     assert before.variables["params"]["weight"] < 2
     assert_trees_close((after.variables, after.optimizer), (before.variables, before.optimizer), 0)
     assert (after.step, after.skipped, before.skipped) == (2, 1, 0)

@@ -7,7 +7,7 @@ import numpy as np
 import optax
 import pytest
 from flax.traverse_util import flatten_dict
-from helpers import assert_trees_close, log_softmax, plain_card, random_variables
+from helpers import as_planes, assert_trees_close, log_softmax, plain_card, random_variables
 
 from consign_jax.config import AugmentConfig, ModelConfig, Preprocessing, TranslationConfig
 from consign_jax.models.attention_2d import Attention2D, FeedForward2D, positions_2d
@@ -46,7 +46,7 @@ def make_batch(places, garbage=False, kind="frames"):
         labels[row, slot, : len(glosses)], label_lengths[row, slot] = glosses, len(glosses)
         tokens[row, slot, : len(text)], token_lengths[row, slot] = text, len(text)
     targets = {"labels": labels, "label_lengths": label_lengths, "tokens": tokens, "token_lengths": token_lengths}
-    return Batch(starts, lengths, **targets, **{kind: images})
+    return Batch(starts, lengths, **targets, **{kind: as_planes(images) if kind == "frames" else images})
 
 
 def shapes(config):
@@ -157,7 +157,7 @@ def test_switches_without_weights_change_the_output():
 @pytest.mark.parametrize("temporal_positions", [True, False])
 def test_only_temporal_positions_or_recurrence_show_the_order_of_frames(kind, temporal_positions):
     loss, batch = text_loss(architecture(kind, temporal_positions=temporal_positions)), make_batch(PACKED)
-    shuffled = batch._replace(frames=batch.frames[:, [4, 2, 0, 3, 1, *range(5, 12)]])
+    shuffled = batch._replace(frames=jax.tree.map(lambda x: x[:, [4, 2, 0, 3, 1, *range(5, 12)]], batch.frames))
     assert (abs(loss(batch) - loss(shuffled)) > 1e-4) == (temporal_positions or kind == "rnn")
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
+from consign_jax.files.locations import local_path
 from consign_jax.types import ProtocolName
 
 _OVERRIDE = "--config."
@@ -66,6 +67,8 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         parser.error(f"unrecognized arguments: {' '.join(more)}")
     if more:
         arguments.files += more
+    for place in (getattr(arguments, name, None) for name in ("out", "tfds")):
+        local_path(place or "")
     if overrides and "config" not in arguments:
         parser.error(f"{arguments.verb} takes no --config settings")
     arguments.overrides = overrides

@@ -12,15 +12,18 @@ from consign_jax.files.atomic import write_text
 from consign_jax.inference.export import export_model
 from consign_jax.inference.features import write_features
 from consign_jax.inference.recognizer import load
+from consign_jax.ops.cpu import keep_freed_memory
 
 
 def evaluate(arguments: Namespace) -> None:
+    keep_freed_memory()
     data = data_settings(arguments)
     report = evaluation.evaluate(arguments.model, arguments.source, arguments.split, arguments.protocol, data)
     print(json.dumps(report, ensure_ascii=False) if arguments.json else score_table(report["split"], report))
 
 
 def features(arguments: Namespace) -> None:
+    keep_freed_memory()
     print(write_features(arguments.model, arguments.source, Path(arguments.out), data_settings(arguments)))
 
 

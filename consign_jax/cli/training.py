@@ -8,7 +8,7 @@ from pathlib import Path
 from consign_jax.config_file import resolve_config
 from consign_jax.corpora.source import open_corpus
 from consign_jax.evaluation.tables import score_table
-from consign_jax.files.locations import cache_folder
+from consign_jax.files.locations import cache_folder, local_path
 from consign_jax.pipeline.publish import publish_tfds
 from consign_jax.storage.workdir import Workdir
 from consign_jax.training.data import corpus_path, open_corpora, prepare_corpora
@@ -18,10 +18,12 @@ def train(arguments: Namespace) -> None:
     config = resolve_config(arguments.config, arguments.overrides)
     corpus, workdir = corpus_path(config), Workdir.of(config, arguments.workdir)
 
+    from consign_jax.ops.cpu import keep_freed_memory
     from consign_jax.ops.devices import is_lead, is_one_host
     from consign_jax.training import recipe
     from consign_jax.training.hosts import joined_hosts
 
+    keep_freed_memory()
     with joined_hosts(arguments.coordinator, arguments.hosts, arguments.host_index):
         results = recipe.train(config, workdir.path, arguments.reuse)
     if not is_lead():
@@ -43,10 +45,12 @@ def train(arguments: Namespace) -> None:
 def ablate(arguments: Namespace) -> None:
     from consign_jax.evaluation.compare import compare
     from consign_jax.evaluation.comparison_table import comparison_table
+    from consign_jax.ops.cpu import keep_freed_memory
     from consign_jax.training import ablation
 
+    keep_freed_memory()
     config = resolve_config(arguments.config, arguments.overrides)
-    folder = Path(arguments.workdir or f"runs/{config.name}_ablation").expanduser()
+    folder = local_path(arguments.workdir or f"runs/{config.name}_ablation")
     runs = ablation.ablate(config, folder, arguments.seeds, arguments.only)
     first = Workdir(next(iter(runs.values()))[0])
     # A dev split that is held out of train differs by seed.

@@ -18,6 +18,7 @@ from consign_jax.files.video import recordings_in
 from consign_jax.inference.formats import render
 from consign_jax.inference.recognizer import load
 from consign_jax.inference.transcript import Transcript
+from consign_jax.ops.cpu import keep_freed_memory
 from consign_jax.progress import log
 
 Outcome = Transcript | UserError
@@ -26,6 +27,7 @@ _LINE_FORMATS = ("text", "json")
 
 
 def transcribe(arguments: Namespace) -> int:
+    keep_freed_memory()
     """A bad file is reported, and the rest are still transcribed."""
     if (arguments.camera is None) == (not arguments.files):
         raise UserError("Give either recordings or --camera.")
@@ -49,6 +51,7 @@ def transcribe(arguments: Namespace) -> int:
 
 
 def align(arguments: Namespace) -> int:
+    keep_freed_memory()
     file, keypoints = arguments.file, arguments.keypoints and Path(arguments.keypoints)
     if arguments.gloss is not None:
         output, model = _Output(arguments, [file], False), load(arguments.model, arguments.landmarker)

@@ -6,9 +6,12 @@ from typing import TypeVar
 
 import numpy as np
 
+from consign_jax.errors import memory_explained
+
 Result = TypeVar("Result")
 
 
+@memory_explained()
 def map_batches(
     work: Callable[[list[int], np.ndarray, np.ndarray], Iterable[Result]],
     sequences: Sequence[np.ndarray],

@@ -3,16 +3,28 @@
 import hashlib
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
+from consign_jax.errors import UserError
+
+
+def local_path(path: str | Path) -> Path:
+    """Refuses a URL, which would become a local folder with a name such as `gs:`."""
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:/", str(path)):
+        raise UserError(
+            f"{path} is a URL, and only paths on a file system can be used. Mount a bucket, or copy to it afterwards."
+        )
+    return Path(path).expanduser()
+
 
 def cache_folder(configured: str | None = None) -> Path:
     """The cache, created for its owner alone: it holds frames of users' video."""
     chosen = configured or os.environ.get("CONSIGN_CACHE") or platformdirs.user_cache_dir("consign_jax")
-    folder = Path(chosen).expanduser().absolute()
+    folder = local_path(chosen).absolute()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
 

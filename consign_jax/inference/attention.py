@@ -7,12 +7,14 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 from jaxtyping import Float
 
+from consign_jax.errors import memory_explained
 from consign_jax.inference.network import Network
 from consign_jax.models.build import DECODER
 from consign_jax.models.inputs import model_inputs
+from consign_jax.pipeline.jpeg import decode_frame
 from consign_jax.pipeline.loader import Collator
 from consign_jax.pipeline.plan import BatchShape, Piece
-from consign_jax.pipeline.records import Record, decode_frame
+from consign_jax.pipeline.records import Record
 from consign_jax.types import BOUNDARY, FEATURES
 
 _SHOWN_FRAMES = 12
@@ -27,6 +29,7 @@ class Attention(NamedTuple):
     maps: list[Float[np.ndarray, "H W"]]  # the attention that each pixel of those frames receives
 
 
+@memory_explained()
 def trace_attention(network: Network, record: Record, images: Record) -> Attention:
     """`images` is the same clip with its frames, which a record of optical flow does not hold."""
     card = network.card

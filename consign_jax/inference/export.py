@@ -1,5 +1,6 @@
 """A model as files that need no part of this package: safetensors, and a StableHLO function."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from consign_jax.files.atomic import atomic_path
 from consign_jax.inference.network import Network, encode
 from consign_jax.inference.translation import search_texts
 from consign_jax.models.build import DECODER
+from consign_jax.ops.forms import with_forms_of_any_platform
+from consign_jax.ops.resampling import planes_of
 from consign_jax.pipeline import layouts
 from consign_jax.pipeline.extract import mapped_keypoints
 from consign_jax.pipeline.flow import stored_side
@@ -62,10 +65,13 @@ def _run(network: Network, variables: Any, inputs: dict[str, Array]) -> dict[str
     frames, stride = next(iter(inputs.values())).shape[0], card.architecture.stride
     padded = stride * ((frames - 1) // stride + 1)
     source = jnp.minimum(jnp.arange(padded), frames - 1)
-    row = {name: fields[name][source][None] for name in card.architecture.inputs}
+    row: dict[str, Any] = {name: fields[name][source][None] for name in card.architecture.inputs}
+    if "frames" in row:
+        row["frames"] = planes_of(row["frames"])
     batch = Batch(jnp.zeros((1, 1), jnp.int32), jnp.full((1, 1), padded, jnp.int32), **row)
     names = (*card.architecture.ensemble_heads, FEATURES)
-    outputs = {name: x[0] for name, x in encode(network.encoder, settings, names, variables, batch).items()}
+    forward = functools.partial(encode, network.encoder, settings, names, variables)
+    outputs = {name: x[0] for name, x in with_forms_of_any_platform(forward, batch).items()}
     if card.architecture.translator:
         encoded, (width, penalty) = outputs[FEATURES], card.text_decoding.model_dump().values()
         arguments = (variables["params"][DECODER], encoded[None], jnp.full(1, encoded.shape[0]), penalty)

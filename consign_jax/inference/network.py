@@ -1,22 +1,25 @@
 """Runs a model over clips of any length."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from consign_jax.config import Preprocessing
 from consign_jax.decoding.batches import bucket
 from consign_jax.decoding.ensemble import Decoder, HeadOutputs
+from consign_jax.errors import memory_explained
 from consign_jax.inference.stitching import Outputs, join_windows
 from consign_jax.inference.translation import TextSearch
 from consign_jax.models.build import DECODER, Encoder, build_decoder, build_encoder
 from consign_jax.models.inputs import model_inputs
-from consign_jax.ops.devices import compiler_options, own_rows, replicated, to_devices
+from consign_jax.ops.devices import compiler_options, mesh_for, own_share, replicated, to_devices, tracing_for
 from consign_jax.pipeline.loader import Collator, Records, load_batches, placements
 from consign_jax.pipeline.plan import BatchShape, Rows, plan_evaluation
 from consign_jax.progress import progress_bar
@@ -35,6 +38,7 @@ class Reading(NamedTuple):
 
 
 class Network:
+    @memory_explained()
     def __init__(
         self, model: StoredModel, dtype: DTypeLike, shape: BatchShape | None = None, workers: int | None = None
     ) -> None:
@@ -60,6 +64,7 @@ class Network:
     def gloss_decoder(self, outputs: HeadOutputs) -> Decoder:
         return Decoder(outputs, self.card.architecture.ensemble_heads, self._language_model)
 
+    @memory_explained()
     def outputs(
         self, records: Records, lengths: Sequence[int], heads: Sequence[str], shape: BatchShape | None = None
     ) -> dict[str, list[np.ndarray]]:
@@ -87,15 +92,17 @@ class Network:
         self, records: Records, plan: Sequence[Rows], shape: BatchShape, heads: tuple[str, ...]
     ) -> Iterator[tuple[Rows, dict[str, Array]]]:
         """Yields each result after starting the next batch, so that the device works while the host unpacks."""
-        collator = Collator(records, shape, self.card.architecture.inputs, own_rows=own_rows(shape.rows))
-        batches = load_batches(plan, collator, self._workers)
+        collator = Collator(
+            records, shape, self.card.architecture.inputs, share=own_share(shape.rows, shape.row_frames)
+        )
+        batches = load_batches(plan, collator, self._workers, to_devices)
         forward = functools.partial(
-            _encode_for_all_hosts(), self.encoder, self.card.preprocessing, heads, self.variables
+            make_forward(mesh_for(shape.rows)), self.encoder, self.card.preprocessing, heads, self.variables
         )
         pending = None
-        with progress_bar(desc="recognise", unit="batch", total=len(plan), leave=False) as bar:
+        with closing(batches), progress_bar(desc="recognise", unit="batch", total=len(plan), leave=False) as bar:
             for rows, batch in zip(plan, batches, strict=True):
-                outputs = forward(to_devices(batch))
+                outputs = forward(batch)
                 if pending:
                     yield pending
                 pending = (rows, outputs)
@@ -105,9 +112,16 @@ class Network:
 
 
 @functools.cache
-def _encode_for_all_hosts() -> Callable[..., dict[str, Array]]:
-    """Every host gets every row's outputs, so all of them score the same clips and decide alike."""
-    return jax.jit(encode, static_argnums=(0, 1, 2), out_shardings=replicated(), compiler_options=compiler_options())
+def make_forward(mesh: Mesh) -> jax.stages.Wrapped:
+    """`encode`, jitted. Every host gets every row's outputs, so all of them score the same clips and decide alike."""
+
+    def forward(*arguments: Any) -> dict[str, Array]:
+        with tracing_for(mesh):
+            return encode(*arguments)
+
+    return jax.jit(
+        forward, static_argnums=(0, 1, 2), out_shardings=replicated(mesh), compiler_options=compiler_options(mesh)
+    )
 
 
 def encode(

@@ -20,7 +20,7 @@ from consign_jax.inference.intake import Crop, Intake
 from consign_jax.inference.network import Network, Reading
 from consign_jax.inference.sentences import AtPauses, AtSegments, Splitter
 from consign_jax.inference.transcript import Sentence, TimedGloss, Transcript, find_spikes, time_glosses
-from consign_jax.ops.devices import activation_dtype
+from consign_jax.ops.precision import inference_dtype
 from consign_jax.pipeline.cache import PreparedClips, prepare
 from consign_jax.pipeline.feed import Frame, record_of
 from consign_jax.pipeline.landmarks import with_landmarks
@@ -51,7 +51,7 @@ class Recognizer:
 
     def __init__(self, stored: StoredModel, landmarker: File | None = None) -> None:
         self.card = stored.card
-        self.network = Network(stored, activation_dtype())
+        self.network = Network(stored, inference_dtype(stored.card.precision))
         self._intake = Intake(stored.card, landmarker)
 
     def transcribe(

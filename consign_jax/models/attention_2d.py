@@ -10,6 +10,7 @@ from consign_jax.models.layers import dense
 from consign_jax.models.norm import MaskedBatchNorm
 from consign_jax.models.resnet import ConvNorm
 from consign_jax.ops.convolution import depthwise_spatial_conv
+from consign_jax.ops.normalization import Normalized
 
 
 def positions_2d(height: int, width: int, channels: int) -> Float[np.ndarray, "H W C"]:
@@ -52,12 +53,12 @@ class FeedForward2D(nn.Module):
     def __call__(self, x: Float[Array, "R T H W C"], mask: Bool[Array, "R T"], *, train: bool) -> Array:
         channels = x.shape[-1]
 
-        def convolve(y: Array, name: str) -> Array:
+        def convolve(y: Array, name: str) -> Normalized:
             if not self.depthwise:
                 return ConvNorm(channels, 3, name=name)(y, mask, train=train)
             kernel = self.param(f"{name}_depthwise", nn.initializers.he_uniform(), (3, 3, 1, channels))
             y = depthwise_spatial_conv(y, kernel[:, :, 0].astype(y.dtype))
             y = dense(channels, y.dtype, use_bias=False, name=f"{name}_pointwise")(y)
-            return MaskedBatchNorm(epsilon=1e-5, name=f"{name}_norm")(y, mask, train=train)
+            return MaskedBatchNorm(channels, epsilon=1e-5, name=f"{name}_norm")(y, mask, train=train)
 
-        return x + convolve(nn.relu(convolve(x, "first")), "second")
+        return x + convolve(convolve(x, "first").relu(), "second").computed()

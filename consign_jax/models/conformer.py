@@ -11,8 +11,7 @@ from consign_jax.config import ModelConfig
 from consign_jax.models.attention import RelativeAttention
 from consign_jax.models.layers import dense
 from consign_jax.models.norm import MaskedBatchNorm
-from consign_jax.ops.convolution import depthwise_clip_conv
-from consign_jax.ops.packing import PADDING, zero_padding
+from consign_jax.ops.packing import PADDING, clip_windows, zero_padding
 
 
 class FeedForward(nn.Module):
@@ -37,8 +36,9 @@ class ConvolutionModule(nn.Module):
         x = nn.LayerNorm(dtype=self.dtype, name="norm")(x)
         x = nn.glu(dense(2 * config.width, self.dtype, name="expand")(x))
         kernel = self.param("depthwise", nn.initializers.lecun_uniform(), (config.kernel_size, config.width))
-        x = depthwise_clip_conv(x, kernel.astype(x.dtype), slots)
-        x = nn.swish(MaskedBatchNorm(config.norm_momentum, 1e-5, name="batch_norm")(x, slots != PADDING, train=train))
+        x = (clip_windows(x, slots, config.kernel_size) * kernel.astype(x.dtype)).sum(2)
+        norm = MaskedBatchNorm(config.width, config.norm_momentum, 1e-5, name="batch_norm")
+        x = nn.swish(norm(x, slots != PADDING, train=train).computed())
         x = dense(config.width, self.dtype, name="project")(x)
         return nn.Dropout(config.dropout, deterministic=not train)(x)
 

@@ -15,6 +15,7 @@ from consign_jax.models.layers import dense
 from consign_jax.models.recurrent import BidirectionalGRU
 from consign_jax.models.resnet import IMAGENET_MEAN, IMAGENET_STD, ResNet18
 from consign_jax.models.transformer import EncoderLayer
+from consign_jax.ops.devices import whole_rows
 from consign_jax.ops.packing import PADDING, zero_padding
 from consign_jax.types import FEATURES
 
@@ -36,7 +37,7 @@ class FrameEncoder(nn.Module):
         if encoder.input == "rgb":
             x = (x - jnp.array(IMAGENET_MEAN)) / jnp.array(IMAGENET_STD)
         resnet = ResNet18(
-            encoder.resnet_width, encoder.resnet_layers, encoder.frozen_layers, config.remat, name="resnet"
+            encoder.resnet_width, encoder.resnet_layers, encoder.frozen_layers, bool(config.remat), name="resnet"
         )
         maps = resnet(x.astype(self.dtype), mask, train=train)
         if config.translator == "spatio_temporal":
@@ -44,7 +45,7 @@ class FrameEncoder(nn.Module):
         else:
             x = maps.mean((2, 3), dtype=jnp.float32)
         x = nn.Dropout(config.dropout, deterministic=not train)(x)
-        x = zero_padding(dense(config.width, self.dtype, name="project")(x), mask)
+        x = zero_padding(whole_rows(dense(config.width, self.dtype, name="project")(x)), mask)
         x = self._across_frames(x, inputs, train)
         return {
             name: x if name == FEATURES else dense(self.classes, jnp.float32, name=f"{name}_classifier")(x)

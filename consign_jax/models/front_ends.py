@@ -9,6 +9,7 @@ from consign_jax.config import ModelConfig
 from consign_jax.models.layers import ClipConv, dense
 from consign_jax.models.norm import MaskedBatchNorm, Standardize
 from consign_jax.models.s3d import S3D
+from consign_jax.ops.devices import whole_rows
 from consign_jax.ops.heatmaps import Heatmaps
 from consign_jax.ops.packing import PADDING
 
@@ -34,9 +35,9 @@ class VideoFrontEnd(nn.Module):
             std = self.variable("batch_stats", "pixel_std", jnp.array, KINETICS_STD)
             x = ((x - mean.value) / std.value).astype(self.dtype)
         frozen = config.frozen_stem and not isinstance(x, Heatmaps)
-        s3d = S3D(config.s3d_width, config.s3d_depth, config.norm_momentum, frozen, config.remat, name="s3d")
+        s3d = S3D(config.s3d_width, config.s3d_depth, config.norm_momentum, frozen, bool(config.remat), name="s3d")
         maps = s3d(x, slots != PADDING, train=train)
-        pooled = maps[-1].mean((2, 3), dtype=jnp.float32)
+        pooled = whole_rows(maps[-1].mean((2, 3), dtype=jnp.float32))
         return dense(config.width, self.dtype, name="project")(pooled), maps
 
 
@@ -58,7 +59,8 @@ class VectorFrontEnd(nn.Module):
             x = nn.Dropout(config.dropout, deterministic=not train)(x)
             x = ClipConv(config.width, 5, 2, use_bias=False, dtype=self.dtype, name=f"conv{index}")(x, slots)
             slots = slots[:, ::2]
-            x = nn.swish(MaskedBatchNorm(config.norm_momentum, name=f"norm{index}")(x, slots != PADDING, train=train))
+            norm = MaskedBatchNorm(config.width, config.norm_momentum, name=f"norm{index}")
+            x = nn.swish(norm(x, slots != PADDING, train=train).computed())
         return dense(config.width, self.dtype, name="project")(x), ()
 
 

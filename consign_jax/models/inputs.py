@@ -46,10 +46,10 @@ def model_inputs(
 
     rgb = flow = heatmap = features = None
     if batch.frames is not None:
-        rgb = view_frames(batch.frames, view, config.image_size)
+        rgb = view_frames(batch.frames, view, config.image_size, dtype)
     if batch.flow is not None:
         speeds = jnp.ones(slots.shape) if batch.speeds is None else per_position(batch.speeds, slots)
-        flow = view_flow(batch.flow, view, config.image_size, speeds * preprocessing.fps)
+        flow = view_flow(batch.flow, view, config.image_size, speeds * preprocessing.fps, dtype)
     if points is not None:
         heatmap = gaussian_heatmaps(points, config.heatmap_size, config.heatmap_sigma, dtype)
     if joints is not None:

@@ -15,10 +15,10 @@ def dense(features: int, dtype: DTypeLike, **options: Any) -> nn.Dense:
     return nn.Dense(features, dtype=dtype, kernel_init=nn.initializers.lecun_uniform(), **options)
 
 
-def run_block(block: nn.Module, x: Any, mask: Array, train: bool, remat: bool) -> Array:
+def run_block(block: nn.Module, x: Any, mask: Array, train: bool, remat: bool) -> Any:
     """With `remat`, the backward pass computes the block's insides again instead of keeping them."""
 
-    def run(block: Any, x: Any, mask: Array) -> Array:
+    def run(block: Any, x: Any, mask: Array) -> Any:
         return block(x, mask, train=train)
 
     return (nn.remat(run) if remat and train else run)(block, x, mask)

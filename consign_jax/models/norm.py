@@ -1,47 +1,55 @@
 """Normalisation whose statistics count real positions only."""
 
-import math
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from consign_jax.ops.normalization import Moments, Normalized, moments
 from consign_jax.ops.packing import zero_padding
 
 
 class MaskedBatchNorm(nn.Module):
-    """Batch norm over `x[R, T, ..., C]` that leaves masked frames at zero.
+    """Batch norm over `x[R, T, ..., C]` that leaves masked frames at zero. Those of maps must be finite."""
 
-    Masked frames of maps must be finite: only each frame's sums and factors are masked, which spares whole passes.
-    """
-
+    channels: int
     momentum: float = 0.9
     epsilon: float = 1e-3
 
-    @nn.compact
-    def __call__(self, x: Array, mask: Bool[Array, "R T"], *, train: bool) -> Array:
-        channels = x.shape[-1]
-        scale = self.param("scale", nn.initializers.ones, (channels,))
-        bias = self.param("bias", nn.initializers.zeros, (channels,))
-        running_mean = self.variable("batch_stats", "mean", jnp.zeros, (channels,))
-        running_var = self.variable("batch_stats", "var", jnp.ones, (channels,))
-        mean, var = running_mean.value, running_var.value
-        pixels = tuple(range(2, x.ndim - 1))
-        real = (x if pixels else zero_padding(x, mask)).astype(jnp.promote_types(x.dtype, jnp.float32))
-        if train:
-            count = mask.sum(dtype=jnp.float32) * math.prod(x.shape[2:-1])
-            mean, square = (
-                zero_padding(y.sum(pixels), mask).sum((0, 1)) / jnp.maximum(count, 1) for y in (real, real * real)
-            )
-            var = jnp.maximum(square - mean * mean, 0)
+    def setup(self) -> None:
+        self.scale = self.param("scale", nn.initializers.ones, (self.channels,))
+        self.bias = self.param("bias", nn.initializers.zeros, (self.channels,))
+        self.mean = self.variable("batch_stats", "mean", jnp.zeros, (self.channels,))
+        self.var = self.variable("batch_stats", "var", jnp.ones, (self.channels,))
+
+    def __call__(self, x: Array, mask: Bool[Array, "R T"], *, train: bool) -> Normalized:
+        x = x if x.ndim > 3 else zero_padding(x, mask)
+        return Normalized(x, *self.factors(moments(x, mask) if train else None), mask)
+
+    def before_pool(self, convolve: Callable[[Array], Array], kernel: Array, mask: Array, *, train: bool) -> Normalized:
+        """Normalises `convolve(kernel)` with no negative gain, so that a max-pool can come before the norm.
+
+        A negative scale's sign moves into the kernel, which changes no result.
+        """
+        signs = jnp.where(self.scale < 0, -1.0, 1.0)
+        x = convolve(kernel * signs)
+        seen = moments(x, mask, pooled=True) if train else None
+        gain, shift = self.factors(seen and seen._replace(mean=seen.mean * signs))
+        return Normalized(x, gain * signs, shift, mask)
+
+    def factors(self, seen: Moments | None) -> tuple[Float[Array, "C"], Float[Array, "C"]]:
+        """The gain and the shift: from a training batch's moments, which are also remembered, or else from memory."""
+        mean, var = self.mean.value, self.var.value
+        if seen is not None:
+            mean, var = seen.mean, jnp.maximum(seen.mean_square - seen.mean**2, 0)
             if not self.is_initializing():
-                rate = jnp.where(count > 1, 1 - self.momentum, 0)
-                running_mean.value += rate * (mean - running_mean.value)
-                running_var.value += rate * (var * count / jnp.maximum(count - 1, 1) - running_var.value)
-        gain = scale * jax.lax.rsqrt(var + self.epsilon)
-        gain, shift = (jnp.expand_dims(jnp.where(mask[..., None], y, 0), pixels) for y in (gain, bias - mean * gain))
-        return (real * gain + shift).astype(x.dtype)
+                rate = jnp.where(seen.positions > 1, 1 - self.momentum, 0)
+                self.mean.value += rate * (mean - self.mean.value)
+                self.var.value += rate * (var * seen.positions / jnp.maximum(seen.positions - 1, 1) - self.var.value)
+        gain = self.scale * jax.lax.rsqrt(var + self.epsilon)
+        return jax.lax.optimization_barrier((gain, self.bias - mean * gain))
 
 
 class Standardize(nn.Module):

@@ -9,7 +9,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from consign_jax.models.layers import ClipConv, dense
-from consign_jax.models.s3d import ConvUnit
+from consign_jax.models.units import ConvUnit
+from consign_jax.ops.devices import whole_rows
 from consign_jax.ops.packing import PADDING
 from consign_jax.ops.pooling import first_maximum
 
@@ -33,9 +34,9 @@ class AttentionalPyramid(nn.Module):
             halvings = len(maps) - 1 - index
             for step in range(halvings):
                 unit = ConvUnit(x.shape[-1], "space", 3, 2, self.momentum, name=f"level{index}_reduce{step}")
-                x = unit(x, mask, train=train)
-            x = ConvUnit(self.width, momentum=self.momentum, name=f"level{index}_lateral")(x, mask, train=train)
-            x = x.mean((2, 3), dtype=jnp.float32).astype(self.dtype)
+                x = unit(x, mask, train=train).relu()
+            x = ConvUnit(self.width, momentum=self.momentum, name=f"level{index}_lateral")(x, mask, train=train).relu()
+            x = whole_rows(x.mean((2, 3), dtype=jnp.float32).astype(self.dtype))
             levels.append(ClipConv(self.width, 3, dtype=self.dtype, name=f"level{index}_temporal")(x, slots))
 
         top_down = list(accumulate(levels[::-1]))[::-1]
@@ -54,7 +55,7 @@ class AttentionalPyramid(nn.Module):
         """The sum of a flow's levels under softmax weights: the alphas and betas of the paper's Figure 4."""
         weights = nn.softmax(self.param(f"{name}_weights", nn.initializers.zeros, (len(levels),)))
         fused = [
-            ConvUnit(self.width, momentum=self.momentum, name=f"{name}{index}")(level, mask, train=train)
+            ConvUnit(self.width, momentum=self.momentum, name=f"{name}{index}")(level, mask, train=train).relu()
             for index, level in enumerate(levels)
         ]
         return (jnp.stack(fused, -1) * weights.astype(self.dtype)).sum(-1)

@@ -2,13 +2,15 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from consign_jax.models.layers import run_block
 from consign_jax.models.norm import MaskedBatchNorm
-from consign_jax.ops.convolution import spatial_conv
+from consign_jax.models.units import HALVING, pooled_relu
+from consign_jax.ops.forms import forms
+from consign_jax.ops.normalization import Normalized
 from consign_jax.ops.packing import zero_padding
-from consign_jax.ops.pooling import max_pool
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -18,12 +20,22 @@ class ConvNorm(nn.Module):
     features: int
     size: int
     stride: int = 1
+    is_stem: bool = False  # it reads pixels, and a pool follows it
 
     @nn.compact
-    def __call__(self, x: Array, mask: Bool[Array, "R T"], *, train: bool) -> Array:
+    def __call__(self, x: Array, mask: Bool[Array, "R T"], *, train: bool) -> Normalized:
         kernel = self.param("kernel", nn.initializers.he_uniform(), (self.size, self.size, x.shape[-1], self.features))
-        y = spatial_conv(x, kernel.astype(x.dtype), self.stride)
-        return MaskedBatchNorm(epsilon=1e-5, name="norm")(y, mask, train=train)
+        norm = MaskedBatchNorm(self.features, epsilon=1e-5, name="norm")
+        if self.is_stem:
+            return norm.before_pool(
+                lambda w: forms().pixel_conv(x, w.astype(x.dtype), self.stride), kernel, mask, train=train
+            )
+        if self.size > 1:
+            return norm(forms().spatial_conv(x, kernel.astype(x.dtype), self.stride), mask, train=train)
+        # A strided convolution's gradient would be mostly zeros.
+        # The barrier is for XLA 0.10, which fails on a GPU if it fuses this slice into the product.
+        kept = lax.optimization_barrier(lax.slice(x, (0,) * 5, x.shape, (1, 1, self.stride, self.stride, 1)))
+        return norm(forms().pointwise_conv(kept, kernel[0, 0].astype(x.dtype)), mask, train=train)
 
 
 class BasicBlock(nn.Module):
@@ -32,11 +44,11 @@ class BasicBlock(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, mask: Bool[Array, "R T"], *, train: bool) -> Array:
-        y = nn.relu(ConvNorm(self.features, 3, self.stride, name="first")(x, mask, train=train))
-        y = ConvNorm(self.features, 3, name="second")(y, mask, train=train)
+        y = ConvNorm(self.features, 3, self.stride, name="first")(x, mask, train=train).relu()
+        second = ConvNorm(self.features, 3, name="second")(y, mask, train=train)
         if self.stride > 1:
-            x = ConvNorm(self.features, 1, self.stride, name="shortcut")(x, mask, train=train)
-        return nn.relu(x + y)
+            x = ConvNorm(self.features, 1, self.stride, name="shortcut")(x, mask, train=train).computed()
+        return second.added_relu(x)
 
 
 class ResNet18(nn.Module):
@@ -51,8 +63,8 @@ class ResNet18(nn.Module):
     def __call__(self, x: Float[Array, "R T H W 3"], mask: Bool[Array, "R T"] | None = None, *, train: bool) -> Array:
         mask = jnp.ones(x.shape[:2], bool) if mask is None else mask
         features = 8 * max(1, round(8 * self.width))
-        x = ConvNorm(features, 7, 2, name="stem")(zero_padding(x, mask), mask, train=train and not self.frozen_layers)
-        x = max_pool(nn.relu(x), (1, 3, 3), (1, 2, 2))
+        stem = ConvNorm(features, 7, 2, is_stem=True, name="stem")
+        x = pooled_relu(stem(zero_padding(x, mask), mask, train=train and not self.frozen_layers), HALVING)
         for layer in range(1, self.layers + 1):
             for block in range(2):
                 stride = 2 if layer > 1 and block == 0 else 1

@@ -1,27 +1,24 @@
 """Augmentation and resizing, inside the jitted step. A clip's pixels and keypoints share one geometry."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, UInt8
 
 from consign_jax.config import AugmentConfig
 from consign_jax.ops.packing import per_position
-from consign_jax.types import FLOW_LEVELS, STRIDE
+from consign_jax.ops.resampling import Geometry, sample_colours, sample_values
+from consign_jax.types import FLOW_LEVELS, STRIDE, Planes
 
 _LUMA = (0.299, 0.587, 0.114)
 
 
 class View(NamedTuple):
-    """How each frame is looked at, on frames that span -1 to 1.
+    """How each frame is looked at."""
 
-    The output at position p shows the input at `matrix @ p + centre`.
-    """
-
-    matrix: Float[Array, "R T 2 2"]
-    centre: Float[Array, "R T 2"]
+    geometry: Geometry
     colour: Float[Array, "R T 4"]  # factors for brightness, contrast and saturation; a turn of hue in radians
 
 
@@ -40,16 +37,19 @@ def random_view(key: Array, slots: Int[Array, "R T"], clips: int, aspect: float,
     rotation = jnp.stack([jnp.stack([cos, -sin / aspect], -1), jnp.stack([sin * aspect, cos], -1)], -2)
     strength = jnp.where(draws[5] < config.colour_probability, config.colour_strength, 0)
     colour = jnp.stack(list(signed[6:10] * strength), -1) * jnp.array([1, 1, 1, jnp.pi / 2]) + jnp.array([1, 1, 1, 0])
-    return View(*(per_position(x, slots) for x in (rotation * extent[..., None, :], centre, colour)))
+    matrix, centre, colour = (per_position(x, slots) for x in (rotation * extent[..., None, :], centre, colour))
+    return View(Geometry(matrix, centre, turns=config.rotation > 0), colour)
 
 
-def view_frames(frames: UInt8[Array, "R T H W 3"], view: View | None, size: int) -> Array:
+def view_frames(frames: Planes, view: View | None, size: int, dtype: DTypeLike) -> Array:
     """Frames as `[R, T, size, size, 3]` in 0..1. With no view they are only resized."""
-    pixels = _sample(frames, view, size, lambda levels: levels) / 255
+    pixels = sample_colours(frames, view and view.geometry, size, dtype) / 255
     return pixels if view is None else _recolour(pixels, view.colour)
 
 
-def view_flow(flow: UInt8[Array, "R T H W 2"], view: View | None, size: int, rates: Float[Array, "R T"]) -> Array:
+def view_flow(
+    flow: UInt8[Array, "R T H W 2"], view: View | None, size: int, rates: Float[Array, "R T"], dtype: DTypeLike
+) -> Array:
     """Stored flow as `[R, T, size, size, 3]`: the velocity in the view, and its magnitude.
 
     `rates` is the number of stored frames that pass in a second of the view.
@@ -59,18 +59,18 @@ def view_flow(flow: UInt8[Array, "R T H W 2"], view: View | None, size: int, rat
         root = (levels - FLOW_LEVELS) / FLOW_LEVELS
         return root * jnp.abs(root)
 
-    motion = _sample(flow, view, size, expand) * rates[..., None, None, None]
+    motion = sample_values(flow, view and view.geometry, size, dtype, expand) * rates[..., None, None, None]
     if view is not None:
         # A displacement turns and scales as a point does, and does not shift.
-        unshifted = view._replace(centre=jnp.zeros_like(view.centre))
+        unshifted = view._replace(geometry=view.geometry._replace(centre=jnp.zeros_like(view.geometry.centre)))
         motion = view_points(motion.reshape(*motion.shape[:2], -1, 2), unshifted).reshape(motion.shape)
     return jnp.concatenate([motion, jnp.linalg.norm(motion, axis=-1, keepdims=True)], -1)
 
 
 def view_points(points: Float[Array, "R T C 2"], view: View) -> Array:
     """Where points of the input frame appear in the view."""
-    a, b, c, d = (view.matrix[:, :, None, i, j] for i in (0, 1) for j in (0, 1))
-    x, y = jnp.moveaxis(points - view.centre[:, :, None], -1, 0)
+    a, b, c, d = (view.geometry.matrix[:, :, None, i, j] for i in (0, 1) for j in (0, 1))
+    x, y = jnp.moveaxis(points - view.geometry.centre[:, :, None], -1, 0)
     return jnp.stack([d * x - b * y, a * y - c * x], -1) / (a * d - b * c)[..., None]
 
 
@@ -78,7 +78,8 @@ def view_joints(joints: Float[Array, "R T J 3"], view: View, aspect: float) -> A
     """`view_points` for joints, whose axes share one unit. Depth follows the zoom."""
     half_frame = jnp.array([aspect, 1])
     flat = view_points(joints[..., :2] / half_frame, view) * half_frame
-    area = view.matrix[..., 0, 0] * view.matrix[..., 1, 1] - view.matrix[..., 0, 1] * view.matrix[..., 1, 0]
+    matrix = view.geometry.matrix
+    area = matrix[..., 0, 0] * matrix[..., 1, 1] - matrix[..., 0, 1] * matrix[..., 1, 0]
     return jnp.concatenate([flat, joints[..., 2:] / jnp.sqrt(area)[..., None, None]], -1)
 
 
@@ -92,33 +93,6 @@ def disturb_keypoints(key: Array, points: Float[Array, "R T K axes"], config: Au
         lost = jax.random.bernoulli(dropout_key, config.keypoint_dropout, (rows, frames // STRIDE, count, 1))
         points = jnp.where(jnp.repeat(lost, STRIDE, axis=1), jnp.nan, points)
     return points
-
-
-def _sample(frames: Array, view: View | None, size: int, value: Callable[[Array], Array]) -> Array:
-    """Bilinear samples of the `value` of each byte. Beyond the frame, its edge continues."""
-    rows, count, height, width, channels = frames.shape
-    centres = (2 * jnp.arange(size) + 1) / size - 1
-    x, y = centres[None, None, None, :], centres[None, None, :, None]
-    if view is not None:
-        matrix, centre = view.matrix[:, :, None, None], view.centre[:, :, None, None]
-        x, y = jnp.moveaxis(matrix[..., 0] * x[..., None] + matrix[..., 1] * y[..., None] + centre, -1, 0)
-    x = jnp.clip(((x + 1) * width - 1) / 2, 0, width - 1)
-    y = jnp.clip(((y + 1) * height - 1) / 2, 0, height - 1)
-    left, top = x.astype(jnp.int32), y.astype(jnp.int32)
-    # One word per pixel makes each corner a single gather.
-    shifts = 8 * jnp.arange(channels, dtype=jnp.uint32)
-    words = (frames.astype(jnp.uint32) << shifts).sum(-1).reshape(rows, count, -1)
-
-    def corner(down: int, right: int) -> Array:
-        index = jnp.minimum(top + down, height - 1) * width + jnp.minimum(left + right, width - 1)
-        word = jnp.take_along_axis(words, index.reshape(*index.shape[:2], -1), axis=2, mode="clip")
-        word = word.reshape(rows, count, *index.shape[2:], 1)
-        return value(((word >> shifts) & 255).astype(jnp.float32))
-
-    across, down = (x - left)[..., None], (y - top)[..., None]
-    upper = corner(0, 0) * (1 - across) + corner(0, 1) * across
-    lower = corner(1, 0) * (1 - across) + corner(1, 1) * across
-    return upper * (1 - down) + lower * down
 
 
 def _recolour(pixels: Array, colour: Float[Array, "R T 4"]) -> Array:

@@ -1,5 +1,7 @@
 """Connectionist temporal classification (Graves et al., 2006), computed along packed rows."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
@@ -9,6 +11,8 @@ from consign_jax.types import BLANK
 
 # Stands for log 0. A true -inf would make the gradient of logaddexp NaN.
 IMPOSSIBLE = -1e30
+# On a GPU, each turn of a loop launches several kernels besides those of its steps.
+_UNROLLED_STEPS = 8
 
 
 def ctc_loss(
@@ -44,33 +48,66 @@ def packed_ctc_loss(
     states = per_position(states, slots)
     logits = zero_padding(logits, slots != PADDING).astype(jnp.float32)
     emissions = jnp.take_along_axis(logits, states, -1, mode="clip") - jax.nn.logsumexp(logits, -1, keepdims=True)
-    may_skip = states != jnp.roll(states, 2, -1)
-    restarts = jnp.arange(steps) == per_position(starts, slots)
-    alphas = _forward(jnp.maximum(emissions, IMPOSSIBLE), may_skip, restarts)
-
-    final = jnp.take_along_axis(alphas, (starts + lengths - 1)[..., None], axis=1, mode="clip")
-    state = jnp.arange(final.shape[-1])
-    is_end = (state == 2 * label_lengths[..., None]) | (state == 2 * label_lengths[..., None] - 1)
-    loss = -jax.nn.logsumexp(jnp.where(is_end, final, IMPOSSIBLE), -1)
+    lattice = _Lattice(states, slots, starts, starts + lengths - 1, 2 * label_lengths)
+    loss = -_log_likelihood(jnp.maximum(emissions, IMPOSSIBLE), lattice)
     loss = jnp.where(lengths > 0, loss, 0)
     loss = jnp.where((lengths < label_lengths + repeats) | (loss >= -IMPOSSIBLE), jnp.inf, loss)
     return jnp.where(out_of_range, jnp.nan, loss)
 
 
-def _forward(emissions: Array, may_skip: Array, restarts: Array) -> Array:
-    """The forward variables `[R, S, states]`."""
+class _Lattice(NamedTuple):
+    states: Int[Array, "R S N"]  # the class that each state emits
+    slots: Int[Array, "R S"]
+    first_steps: Int[Array, "R M"]
+    last_steps: Int[Array, "R M"]
+    last_states: Int[Array, "R M"]
+
+    def entries(self, steps: Array, states: Array) -> Int[Array, "R S"]:
+        """At each clip's one of `steps`, its one of `states`; elsewhere -1."""
+        is_entry = jnp.arange(self.slots.shape[1]) == per_position(steps, self.slots)
+        return jnp.where(is_entry, per_position(states, self.slots), -1)
+
+    def at_the_end(self, alphas: Float[Array, "R S N"]) -> Float[Array, "R M"]:
+        final = jnp.take_along_axis(alphas, self.last_steps[..., None], axis=1, mode="clip")
+        to_go = self.last_states[..., None] - jnp.arange(final.shape[-1])
+        return jax.nn.logsumexp(jnp.where((to_go == 0) | (to_go == 1), final, IMPOSSIBLE), -1)
+
+
+@jax.custom_jvp
+def _log_likelihood(emissions: Float[Array, "R S N"], lattice: _Lattice) -> Float[Array, "R M"]:
+    entries = lattice.entries(lattice.first_steps, jnp.zeros_like(lattice.last_states))
+    return lattice.at_the_end(_walk(emissions, lattice.states, entries))
+
+
+@_log_likelihood.defjvp
+def _log_likelihood_derivative(primals: tuple[Array, _Lattice], tangents: tuple) -> tuple[Array, Array]:
+    """An emission's derivative is the share of the paths that use it. One walk goes both ways to find those."""
+    emissions, lattice = primals
+    forward = (emissions, lattice.states, lattice.entries(lattice.first_steps, jnp.zeros_like(lattice.last_states)))
+    entries = lattice.entries(lattice.last_steps, emissions.shape[-1] - 1 - lattice.last_states)
+    backward = (emissions[:, ::-1, ::-1], lattice.states[:, ::-1, ::-1], entries[:, ::-1])
+    alphas, betas = jax.vmap(_walk)(*map(jnp.stack, zip(forward, backward, strict=True)))
+    shares = jax.nn.softmax(alphas + (betas[:, ::-1, ::-1] - emissions))
+    in_clip = lattice.slots[:, None] == jnp.arange(lattice.last_states.shape[1])[:, None]
+    return lattice.at_the_end(alphas), jnp.where(in_clip, (shares * tangents[0]).sum(-1)[:, None], 0).sum(-1)
+
+
+def _walk(emissions: Array, states: Array, entries: Array) -> Float[Array, "R S N"]:
+    """The log-probability of reaching each state. A step with an entry starts afresh, in that state or the next."""
     rows, _, size = emissions.shape
-    before_start = jnp.full((rows, size), IMPOSSIBLE).at[:, 0].set(0)
 
     def shifted(alpha: Array, by: int) -> Array:
         return jnp.pad(alpha, [(0, 0), (by, 0)], constant_values=IMPOSSIBLE)[:, :size]
 
     def step(alpha: Array, inputs: tuple[Array, ...]) -> tuple[Array, Array]:
-        emission, skip, restart = inputs
-        alpha = jnp.where(restart[:, None], before_start, alpha)
-        skipping = jnp.where(skip, shifted(alpha, 2), IMPOSSIBLE)
-        alpha = jnp.logaddexp(jnp.logaddexp(alpha, shifted(alpha, 1)), skipping) + emission
+        emission, may_skip, entry = inputs
+        skipping = jnp.where(may_skip, shifted(alpha, 2), IMPOSSIBLE)
+        arriving = jnp.logaddexp(jnp.logaddexp(alpha, shifted(alpha, 1)), skipping)
+        past_entry = jnp.arange(size) - entry[:, None]
+        entering = jnp.where((past_entry == 0) | (past_entry == 1), 0, IMPOSSIBLE)
+        alpha = jnp.where(entry[:, None] < 0, arriving, entering) + emission
         return alpha, alpha
 
-    by_step = tuple(x.swapaxes(0, 1) for x in (emissions, may_skip, restarts))
-    return jax.lax.scan(step, before_start, by_step)[1].swapaxes(0, 1)
+    by_step = tuple(x.swapaxes(0, 1) for x in (emissions, states != jnp.roll(states, 2, -1), entries))
+    start = jnp.full((rows, size), IMPOSSIBLE, emissions.dtype)
+    return jax.lax.scan(step, start, by_step, unroll=_UNROLLED_STEPS)[1].swapaxes(0, 1)

@@ -1,47 +1,99 @@
-"""How work is spread over devices and hosts, and in what precision."""
+"""How work is spread over devices and hosts."""
 
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
-from jax.typing import DTypeLike
+from jaxtyping import Array
+
+from consign_jax.ops import cpu
+from consign_jax.ops.forms import forms_for
+from consign_jax.types import STRIDE, Batch, Share, steps_for
+
+_ROWS, _TIME = "rows", "time"
+# What the backbones read. The other fields are small, and are split by rows alone.
+_SPLIT_IN_TIME = ("frames", "flow", "points")
+_NOT_BY_CLIP = (*_SPLIT_IN_TIME, "joints", "features")
+_GPU_OPTIONS = {
+    # cuBLAS adds biases and sums in the product's own kernel, which makes an eighth fewer kernels than Triton does.
+    "xla_gpu_enable_triton_gemm": False,
+    # These put conversions ahead of slices, so that a kernel which reads a part of an array seems to read all of it.
+    "xla_disable_hlo_passes": "slice-sinker,convert-mover",
+}
 
 
-def _sharding(*axes: str) -> NamedSharding:
-    # In order of host, so that each host's rows are consecutive.
-    devices = sorted(jax.devices(), key=lambda device: (device.process_index, device.id))
-    return NamedSharding(Mesh(np.array(devices), ("rows",), axis_types=(AxisType.Auto,)), PartitionSpec(*axes))
+def mesh_for(rows: int, devices: Sequence[Any] | None = None) -> Mesh:
+    """Devices take whole rows as far as those divide among them, and stretches of a row beyond that."""
+    # In order of host, so that each host's share of a batch lies together.
+    ordered = sorted(devices or jax.devices(), key=lambda device: (device.process_index, device.id))
+    grid = np.array(ordered).reshape(math.gcd(rows, len(ordered)), -1)
+    return Mesh(grid, (_ROWS, _TIME), axis_types=(AxisType.Auto,) * 2)
 
 
-def by_rows() -> NamedSharding:
-    """Only rows are ever split. Left to split time, the compiler gets max-pool gradients wrong."""
-    return _sharding("rows")
+def replicated(mesh: Mesh | None = None) -> NamedSharding:
+    return NamedSharding(mesh or mesh_for(1), PartitionSpec())
 
 
-def replicated() -> NamedSharding:
-    return _sharding()
+def batch_shardings(mesh: Mesh) -> Any:
+    """A Batch with a sharding in place of each field."""
+    by_rows, by_time = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in ([_ROWS], [_ROWS, _TIME]))
+    return Batch._make(by_time if name in _SPLIT_IN_TIME else by_rows for name in Batch._fields)
 
 
-def compiler_options() -> dict[str, int]:
-    """On a CPU, LLVM's higher levels take up to two thirds longer and give no faster code."""
-    optimises = jax.default_backend() == "cpu" and not jax.config.values.get("jax_disable_most_optimizations")
-    return {"xla_backend_optimization_level": 1} if optimises else {}
+def whole_rows(x: Array) -> Array:
+    """Where a backbone ends. Attention and scans read all of a row, which is small by then, so it is gathered once."""
+    if jax.sharding.get_abstract_mesh().shape.get(_TIME, 1) == 1:
+        return x
+    return jax.lax.with_sharding_constraint(x, PartitionSpec(_ROWS))
 
 
-def own_rows(rows: int) -> range:
-    """The rows of a batch that this host reads."""
-    share = rows // jax.process_count()
-    return range(jax.process_index() * share, (jax.process_index() + 1) * share)
+@contextmanager
+def tracing_for(mesh: Mesh) -> Iterator[None]:
+    """Within it, operations take the forms that suit the mesh's devices, and `whole_rows` knows the mesh."""
+    with forms_for(platform_of(mesh)), jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+        yield
 
 
-def to_devices(own_part: Any) -> Any:
-    """A whole batch, from each host's `own_rows` of it."""
-    if is_one_host():
-        return jax.device_put(own_part, by_rows())
-    return jax.make_array_from_process_local_data(by_rows(), own_part)
+def platform_of(mesh: Mesh) -> str:
+    return mesh.devices.flat[0].platform
+
+
+def compiler_options(mesh: Mesh) -> dict[str, Any]:
+    return cpu.compiler_options() if platform_of(mesh) == "cpu" else _GPU_OPTIONS if platform_of(mesh) == "gpu" else {}
+
+
+def own_share(rows: int, row_frames: int) -> Share:
+    """The part of a batch that this host's devices take."""
+    mesh = mesh_for(rows)
+    places = np.argwhere([[device.process_index == jax.process_index() for device in row] for row in mesh.devices])
+    each = np.array([rows, _divisible_frames(row_frames, mesh)]) // mesh.devices.shape
+    return Share(*map(range, places.min(0) * each, (places.max(0) + 1) * each))
+
+
+def to_devices(batch: Batch) -> Batch:
+    """Each host needs to have filled only its `own_share`."""
+    mesh = mesh_for(len(batch.starts))
+    spare = _divisible_frames(batch.row_frames, mesh) - batch.row_frames
+
+    def place(name: str, field: Any, sharding: NamedSharding) -> Any:
+        if spare and name in _NOT_BY_CLIP:
+            field = jax.tree.map(lambda x: np.pad(x, [(0, 0), (0, spare)] + [(0, 0)] * (x.ndim - 2)), field)
+        return jax.tree.map(lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__), field)
+
+    return Batch(*map(place, Batch._fields, batch, batch_shardings(mesh)))
+
+
+def _divisible_frames(row_frames: int, mesh: Mesh) -> int:
+    """Masked frames are added to a row that its devices could not share equally."""
+    if row_frames % mesh.shape[_TIME] == 0:
+        return row_frames
+    unit = math.lcm(STRIDE, mesh.shape[_TIME])
+    return unit * steps_for(row_frames, unit)
 
 
 def is_one_host() -> bool:
@@ -58,9 +110,3 @@ def from_all_hosts(*values: int) -> list[int]:
     if is_one_host():
         return list(values)
     return multihost_utils.process_allgather(np.array([*values, 0], np.int32)).max(0).tolist()[:-1]
-
-
-def activation_dtype(precision: str = "auto") -> DTypeLike:
-    if precision == "auto":
-        precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
-    return jnp.dtype(precision)

@@ -1,7 +1,7 @@
 """Which clip each position of a packed row belongs to."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 PADDING = -1
 
@@ -24,15 +24,22 @@ def clip_positions(starts: Int[Array, "R M"], slots: Int[Array, "R T"]) -> Int[A
     return jnp.arange(slots.shape[1]) - per_position(starts, slots)
 
 
-def zero_padding(x: Array, mask: Bool[Array, "R T"]) -> Array:
-    """Zeroes `x[R, T, ...]` where `mask` is False. It selects, since a product would let NaN through."""
-    return jnp.where(mask.reshape(mask.shape + (1,) * (x.ndim - 2)), x, jnp.zeros((), x.dtype))
+def zero_padding(x: Array, mask: Bool[Array, "R T"], fill: float = 0) -> Array:
+    """Fills `x[R, T, ...]` where `mask` is False. It selects, since a product would let NaN through."""
+    return jnp.where(mask.reshape(mask.shape + (1,) * (x.ndim - 2)), x, jnp.array(fill, x.dtype))
 
 
-def clip_windows(x: Array, slots: Int[Array, "R T"], size: int) -> Array:
-    """The `size` neighbours `[R, T, size, D]` of each position, zero where they leave its clip."""
-    index = jnp.arange(x.shape[1])[:, None] + jnp.arange(size)
-    margin = (size // 2, size // 2)
-    neighbour_slots = jnp.pad(slots, [(0, 0), margin], constant_values=PADDING)[:, index]
-    same_clip = (neighbour_slots == slots[..., None]) & (neighbour_slots != PADDING)
-    return jnp.where(same_clip[..., None], jnp.pad(x, [(0, 0), margin, (0, 0)])[:, index], 0)
+def clip_windows(x: Float[Array, "R T D"], slots: Int[Array, "R T"], size: int) -> Float[Array, "R T size D"]:
+    """The neighbours of each position, zero where they leave its clip."""
+    neighbour_slots = _neighbours(slots[..., None], size, PADDING)
+    same_clip = (neighbour_slots == slots[..., None, None]) & (neighbour_slots != PADDING)
+    return jnp.where(same_clip, _neighbours(x, size, 0), 0)
+
+
+def _neighbours(x: Array, size: int, fill: int) -> Array:
+    """Copies of a row, read as rows that are one longer, each start one later. That needs no gather or scatter."""
+    rows, length, width = x.shape
+    padded = jnp.pad(x, [(0, 0), (size // 2, size // 2), (0, 0)], constant_values=fill)
+    longer = padded.shape[1] + 1
+    skewed = jnp.tile(padded, (1, size + 1, 1))[:, : size * longer].reshape(rows, size, longer, width)
+    return skewed[:, :, :length].swapaxes(1, 2)

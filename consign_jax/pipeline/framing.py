@@ -10,7 +10,7 @@ from consign_jax.config import Preprocessing
 from consign_jax.errors import UserError
 from consign_jax.pipeline import layouts
 from consign_jax.pipeline.flow import encoded_flow
-from consign_jax.pipeline.records import encode_frame
+from consign_jax.pipeline.jpeg import encode_frame
 from consign_jax.types import AnyArray
 
 # Around the signer's keypoints, as a share of their extent.

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import cv2
+import filelock
 import numpy as np
 
 from consign_jax.config import DataConfig
@@ -42,13 +43,13 @@ _ALTERNATIVES = (
 Failures = dict[Clip, UserError]
 
 
-def with_landmarks(corpus: Corpus, data: DataConfig) -> Corpus:
+def with_landmarks(corpus: Corpus, data: DataConfig, cache: Path | None = None) -> Corpus:
     """Gives each clip keypoints from its video, kept in the cache under the video's state and the bundle's hash."""
     bundle = Path(data.landmarker).expanduser() if data.landmarker else None
     if bundle and not bundle.is_file():
         raise UserError(f"There is no landmarker file {bundle}.")
     name = cache_key([EXTRACTOR, file_digest(bundle) if bundle else BUNDLE.sha256])
-    folder = cache_folder(data.cache) / "landmarks" / name
+    folder = (cache or cache_folder(data.cache)) / "landmarks" / name
 
     def target(clip: Clip) -> Path | None:
         return clip.video and folder / f"{cache_key([file_state(clip.video), clip.span, _rate(clip, data)])}.npy"
@@ -88,8 +89,30 @@ def _extract(frames: dict[Clip, int], data: DataConfig, alternatives: str = "") 
             bundle = load_bundle(data)
         except UserError as error:
             raise UserError(f"{error}\n{alternatives}".strip()) from error
-        _, failures = attempt_each(lambda c: _write_landmarks(c, bundle, data), list(frames), "keypoints", data.workers)
+        # Hosts and runs that share the files each take the clips that no other has begun, then wait for the rest.
+        done, failures = attempt_each(
+            lambda c: _write_once(c, bundle, data, wait=False), list(frames), "keypoints", data.workers
+        )
+        if busy := [clip for clip, is_written in done.items() if not is_written]:
+            failures |= attempt_each(
+                lambda c: _write_once(c, bundle, data, wait=True), busy, "keypoints", data.workers
+            )[1]
     return failures
+
+
+def _write_once(clip: Clip, bundle: bytes, data: DataConfig, *, wait: bool) -> bool:
+    """False if another process is writing the clip's file."""
+    assert clip.keypoints is not None
+    lock = clip.keypoints.with_name(f".{clip.keypoints.name}.lock")
+    try:
+        with filelock.FileLock(lock, blocking=wait):
+            if not clip.keypoints.exists():
+                _write_landmarks(clip, bundle, data)
+            # Whoever locks a new file of this name finds the keypoints there.
+            lock.unlink(missing_ok=True)
+    except filelock.Timeout:
+        return False
+    return True
 
 
 def _rate(clip: Clip, data: DataConfig) -> float:

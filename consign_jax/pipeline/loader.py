@@ -1,20 +1,24 @@
 """Fills planned batches with records, ahead of the step that needs them."""
 
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import grain
 import numpy as np
 
 from consign_jax.pipeline.flow import decode_flow
+from consign_jax.pipeline.jpeg import decode_planes
 from consign_jax.pipeline.plan import BatchShape, Piece, Rows
-from consign_jax.pipeline.records import Record, decode_frame
+from consign_jax.pipeline.records import Record
 from consign_jax.pipeline.workers import worker_count
-from consign_jax.types import Batch
+from consign_jax.types import Batch, Planes, Share
 
-_DECODERS = {"frames": decode_frame, "flow": decode_flow}
+# Batches that are being filled or are waiting take no more than this, unless two of them do.
+PREFETCH_BYTES = 512 * 2**20
+_MOST_PREFETCHED = 8
 
 
 class Records(Protocol):
@@ -29,29 +33,37 @@ class Collator:
     shape: BatchShape
     inputs: Collection[str]  # the Batch fields to fill from the records
     targets: Mapping[str, np.ndarray] = field(default_factory=dict)  # those to fill from a row for each clip
-    own_rows: range | None = None  # on one of several hosts, the only rows to fill
+    share: Share | None = None  # on one of several hosts, the only part whose inputs are filled
 
-    def __call__(self, rows: Rows) -> Batch:
-        own = self.own_rows or range(self.shape.rows)
-        slots = (len(own), self.shape.max_clips)
-        fields = {name: np.zeros(slots, np.int32) for name in ("starts", "lengths", "offsets")}
+    def __call__(self, rows: Rows, for_each: Callable[..., Iterable[None]] = map) -> Batch:
+        """`for_each` may fill the clips in parallel."""
+        slots = (self.shape.rows, self.shape.max_clips)
+        fields: dict[str, Any] = {name: np.zeros(slots, np.int32) for name in ("starts", "lengths", "offsets")}
         fields["speeds"] = np.ones(slots, np.float32)
         fields |= {name: np.zeros((*slots, *table.shape[1:]), table.dtype) for name, table in self.targets.items()}
-        for row, slot, frames, piece in placements(rows[own.start : own.stop], self.shape):
+        placed = list(placements(rows, self.shape))
+        for row, slot, frames, piece in placed:
             facts = {"starts": frames.start, "lengths": frames.stop - frames.start, "offsets": piece.first}
             targets = {name: table[piece.clip] for name, table in self.targets.items()}
             for name, value in (facts | targets | {"speeds": piece.extent / piece.frames}).items():
                 fields[name][row, slot] = value
-            record, source = self.records[piece.clip], piece.source_frames(self.shape)
+        first_clip = placed[0][3].clip
+        first = self.records[first_clip]
+        fields |= {name: _blank(first, name, self.shape) for name in self.inputs}
+        share = self.share or Share(range(self.shape.rows), range(self.shape.row_frames))
+
+        def fill(row: int, frames: slice, piece: Piece) -> None:
+            record = first if piece.clip == first_clip else self.records[piece.clip]
+            source = piece.source_frames(self.shape)
+            own = range(max(frames.start, share.frames.start), min(frames.stop, share.frames.stop))
             for name in self.inputs:
-                values = _read(record, source, name)
-                if name not in fields:
-                    fields[name] = np.zeros((len(own), self.shape.row_frames, *values[0].shape), values[0].dtype)
-                np.stack(values, out=fields[name][row, frames])
-        # An epoch's last batch may leave a host nothing to read.
-        for name in set(self.inputs) - set(fields):
-            [example] = _read(self.records[rows[0][0].clip], np.zeros(1, int), name)
-            fields[name] = np.zeros((len(own), self.shape.row_frames, *example.shape), example.dtype)
+                if name in ("frames", "flow"):
+                    _decode_into(fields[name], row, {at: source[at - frames.start] for at in own}, record)
+                else:
+                    fields[name][row, frames] = getattr(record, name)[source]
+
+        own_pieces = [(row, frames, piece) for row, _, frames, piece in placed if row in share.rows]
+        list(for_each(lambda arguments: fill(*arguments), own_pieces))
         return Batch(**fields)
 
 
@@ -74,19 +86,50 @@ def placements(rows: Rows, shape: BatchShape) -> Iterator[tuple[int, int, slice,
             start = stop + shape.gap
 
 
-def load_batches(plan: Sequence[Rows], collator: Collator, workers: int | None = None) -> Generator[Batch, None, None]:
-    """Yields the plan's batches in order."""
-    threads = worker_count(workers)
-    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + 1)
-    if plan:
-        dataset = grain.MapDataset.range(len(plan)).map(lambda step: collator(plan[step]))
-        with closing(iter(dataset.to_iter_dataset(options))) as batches:
+def load_batches(
+    plan: Sequence[Rows], collator: Collator, workers: int | None = None, send: Callable[[Batch], Batch] = lambda x: x
+) -> Generator[Batch, None, None]:
+    """Yields the plan's batches in order. `send` gets each in the background, while the one before is in use."""
+    if not plan:
+        return
+    threads, example = worker_count(workers), collator.records[plan[0][0][0].clip]
+    one_frame = [_blank(example, kind, BatchShape(1, 1, 1)) for kind in collator.inputs]
+    frame_bytes = sum(x.nbytes for blank in one_frame for x in (blank if isinstance(blank, Planes) else [blank]))
+    size = collator.shape.rows * collator.shape.row_frames * frame_bytes
+    ahead = min(_MOST_PREFETCHED, threads + 1, max(2, PREFETCH_BYTES // size))
+    # The workers share out clips and not batches, so that many of them can be busy with few batches.
+    with ThreadPoolExecutor(threads) as pool:
+        filled = grain.MapDataset.range(len(plan)).map(lambda step: collator(plan[step], pool.map))
+        sent = filled.to_iter_dataset(grain.ReadOptions(num_threads=ahead, prefetch_buffer_size=ahead)).map(send)
+        with closing(iter(grain.experimental.ThreadPrefetchIterDataset(sent, prefetch_buffer_size=1))) as batches:
             yield from batches
 
 
-def _read(record: Record, source: np.ndarray, kind: str) -> Sequence[np.ndarray]:
-    if kind not in _DECODERS:
-        return getattr(record, kind)[source]
+def _blank(example: Record, kind: str, shape: BatchShape) -> np.ndarray | Planes:
+    def rows_of(frame: np.ndarray) -> np.ndarray:
+        return np.zeros((shape.rows, shape.row_frames, *frame.shape), frame.dtype)
+
+    if kind not in ("frames", "flow"):
+        return rows_of(getattr(example, kind)[0])
+    assert example.frames is not None
+    if kind == "flow":
+        return rows_of(decode_flow(example.frames[0]))
+    [(luma, *chroma)] = decode_planes(example.frames[:1])
+    return Planes(rows_of(luma), rows_of(np.stack(chroma)))
+
+
+def _decode_into(target: np.ndarray | Planes, row: int, sources: Mapping[int, int], record: Record) -> None:
+    """`sources` has the record's frame for each position. One that a stretch repeats is decoded once."""
     assert record.frames is not None
-    decoded = {index: _DECODERS[kind](record.frames[index]) for index in set(source.tolist())}
-    return [decoded[index] for index in source.tolist()]
+    positions: dict[int, list[int]] = {}
+    for position, source in sources.items():
+        positions.setdefault(source, []).append(position)
+    stored = [record.frames[source] for source in positions]
+    decoded: Iterable[Sequence[np.ndarray]]
+    if isinstance(target, Planes):
+        arrays, decoded = [target.luma[row], target.chroma[row, :, 0], target.chroma[row, :, 1]], decode_planes(stored)
+    else:
+        arrays, decoded = [target[row]], ([decode_flow(data)] for data in stored)
+    for run, parts in zip(positions.values(), decoded, strict=True):
+        for array, part in zip(arrays, parts, strict=True):
+            array[run[0] : run[-1] + 1] = part

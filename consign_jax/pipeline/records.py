@@ -2,11 +2,8 @@
 
 from typing import NamedTuple
 
-import cv2
 import msgpack
 import numpy as np
-
-_JPEG_QUALITY = 92
 
 
 class Record(NamedTuple):
@@ -30,13 +27,3 @@ class Record(NamedTuple):
             return None if raw is None else np.frombuffer(raw, "<f4").reshape(length, -1, *axes)
 
         return cls(length, frames, array(points, 2), array(joints, 3), array(features))
-
-
-def encode_frame(bgr: np.ndarray) -> bytes:
-    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1].tobytes()
-
-
-def decode_frame(data: bytes) -> np.ndarray:
-    rgb = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
-    assert rgb is not None
-    return rgb

@@ -49,12 +49,10 @@ class Checkpoints:
         return self._manager.latest_step()
 
     def save(self, step: int, arrays: Any, notes: Any) -> None:
-        """`notes` is anything that JSON can hold."""
-        # A copy, because the next step reuses the device's buffers while this is being written.
-        copied = jax.tree.map(np.array, arrays)
-        items = ocp.args.Composite(arrays=ocp.args.StandardSave(copied), notes=ocp.args.JsonSave(notes))
+        """`arrays` are NumPy's, and must not change while they are written. `notes` is anything that JSON can hold."""
+        items = ocp.args.Composite(arrays=ocp.args.StandardSave(arrays), notes=ocp.args.JsonSave(notes))
         with _writing(self._folder):
-            self._manager.save(step, args=items, force=True, custom_metadata=_checksum(copied))
+            self._manager.save(step, args=items, force=True, custom_metadata=_checksum(arrays))
 
     def restore(self, like: Any) -> tuple[Any, Any]:
         """The latest whole arrays, in the structure of `like`, and their notes."""

@@ -6,7 +6,7 @@ from typing import Any
 from consign_jax.errors import UserError
 
 # A later format only adds settings, whose defaults give the earlier behaviour.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def check_format(file: Path, stored: Any) -> None:

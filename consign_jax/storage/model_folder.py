@@ -17,7 +17,7 @@ from consign_jax.files.atomic import atomic_path, write_json, write_text
 from consign_jax.models.build import DECODER
 from consign_jax.storage.checkpoints import load_variables, save_variables
 from consign_jax.storage.formats import FORMAT_VERSION, check_format
-from consign_jax.types import ProtocolName, Variables
+from consign_jax.types import Precision, ProtocolName, Variables
 
 _LANGUAGE_MODEL = "language_model.safetensors"
 
@@ -41,6 +41,7 @@ class ModelCard(Settings):
     text_decoding: TextDecoding = TextDecoding()
     longest_clip: PositiveInt | None = None  # in train, as frames
     sign_reach: PositiveFloat = 1.0  # seconds that a sign may reach past its spike
+    precision: Precision = "float32"  # of the activations when it was scored
 
     @property
     def search_heads(self) -> tuple[str, ...]:

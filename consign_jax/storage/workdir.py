@@ -12,6 +12,7 @@ from consign_jax.config import Config
 from consign_jax.config_file import flatten, resolve_config
 from consign_jax.errors import UserError, listing
 from consign_jax.files.atomic import remove_partial, write_json
+from consign_jax.files.locations import local_path
 from consign_jax.storage.formats import FORMAT_VERSION, check_format
 
 PATH_SETTINGS = (
@@ -31,15 +32,16 @@ class Workdir:
         self.stages = path / "stages"
         self.teacher = path / "teacher"
         self.report = path / "report.html"
+        self.cache = path / "cache"  # only for hosts that share no other
         self._record = path / "config.json"
 
     @classmethod
     def of(cls, config: Config, path: str | Path | None) -> "Workdir":
-        return cls(Path("runs", config.name) if path is None else Path(path).expanduser())
+        return cls(Path("runs", config.name) if path is None else local_path(path))
 
     @classmethod
     def existing(cls, path: str | Path) -> "Workdir":
-        workdir = cls(Path(path).expanduser())
+        workdir = cls(local_path(path))
         if not workdir._record.is_file():
             raise UserError(f"{path} is not a workdir: it has no config.json.")
         return workdir

@@ -1,5 +1,6 @@
 """Finds, checks and prepares the corpora that a config names. Nothing here needs JAX."""
 
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -107,19 +108,21 @@ def open_corpora(config: Config) -> Corpora:
     return Corpora(main, other, split_text)
 
 
-def prepare_corpora(config: Config, corpora: Corpora) -> TrainingData:
+def prepare_corpora(config: Config, corpora: Corpora, landmark_cache: Path | None = None) -> TrainingData:
+    """Extracted keypoints go to `landmark_cache`, by default the config's cache."""
+    prepared = functools.partial(_prepare, landmark_cache)
     inputs = _inputs(config)
     sizes_read = [config.model.image_size] if config.model.inputs & inputs & {"frames", "flow"} else []
     image_size = max(sizes_read + [config.student.image_size] * config.student.enabled, default=None)
     with_keypoints = bool(inputs & {"points", "joints"})
     flow = config.model.encoder.flow_method if "flow" in inputs else None
-    main = _prepare(corpora.main, config.data, image_size, with_keypoints, "features" in inputs, flow)
+    main = prepared(corpora.main, config.data, image_size, with_keypoints, "features" in inputs, flow)
 
     for_pretraining = None
     if config.pretrains and corpora.other:
-        for_pretraining = _prepare(corpora.other, _for_other_corpus(config.data))
+        for_pretraining = prepared(corpora.other, _for_other_corpus(config.data))
     elif config.pretrains:
-        for_pretraining = main if with_keypoints else _prepare(corpora.main.only("train", "dev"), config.data)
+        for_pretraining = main if with_keypoints else prepared(corpora.main.only("train", "dev"), config.data)
     train, split_text = corpora.main.split("train"), corpora.split_text
     glosses = Vocabulary.from_sentences(clip.glosses for clip in train if config.model.glosses)
     texts = [split_text(clip.text) for clip in train] if split_text else []
@@ -153,6 +156,7 @@ def _inputs(config: Config) -> frozenset[str]:
 
 
 def _prepare(
+    landmark_cache: Path | None,
     corpus: Corpus,
     data: DataConfig,
     image_size: int | None = None,
@@ -161,7 +165,7 @@ def _prepare(
     flow: FlowMethod | None = None,
 ) -> PreparedClips:
     if keypoints and not corpus.has("keypoints"):
-        corpus = with_landmarks(corpus, data)
+        corpus = with_landmarks(corpus, data, landmark_cache)
     settings = survey(corpus, data, image_size, keypoints, features).model_copy(update={"flow": flow})
     return prepare(corpus, settings, cache_folder(data.cache), data.workers)
 

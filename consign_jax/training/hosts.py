@@ -3,15 +3,18 @@
 import atexit
 import logging
 import os
+import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import jax
 
 from consign_jax.errors import Interrupted, UserError
-from consign_jax.ops.devices import is_lead
+from consign_jax.ops.devices import from_all_hosts, is_lead, is_one_host
 from consign_jax.progress import log
+from consign_jax.training.clusters import joining_arguments
 
 # After this long without a sign of life from a host, the others stop.
 _HEARTBEAT_SECONDS = 30
@@ -20,13 +23,11 @@ _HEARTBEAT_SECONDS = 30
 @contextmanager
 def joined_hosts(coordinator: str | None, hosts: int | None, index: int | None) -> Iterator[None]:
     """With no arguments, it joins a SLURM step, an Open MPI job or a TPU pod if this process is part of one."""
-    given = [value is not None for value in (coordinator, hosts, index)]
-    if any(given) and (not all(given) or index not in range(hosts or 0)):
-        raise UserError("Give --coordinator HOST:PORT, --hosts N and --host-index (0 to N-1) together.")
-    if not any(given) and not _in_cluster():
+    arguments = joining_arguments(os.environ, coordinator, hosts, index)
+    if arguments is None:
         yield
         return
-    jax.distributed.initialize(coordinator, hosts, index, heartbeat_timeout_seconds=_HEARTBEAT_SECONDS)
+    jax.distributed.initialize(**arguments, heartbeat_timeout_seconds=_HEARTBEAT_SECONDS)
     if not is_lead():
         log.setLevel(logging.ERROR)
     try:
@@ -39,9 +40,18 @@ def joined_hosts(coordinator: str | None, hosts: int | None, index: int | None) 
         raise
 
 
-def _in_cluster() -> bool:
-    tasks = (os.environ.get(name, "1") for name in ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE"))
-    return any(count != "1" for count in tasks) or "," in os.environ.get("TPU_WORKER_HOSTNAMES", "")
+def shared_cache(cache: Path, instead: Path) -> Path:
+    """`cache` if every host sees the same folder there, and else `instead`."""
+    if is_one_host():
+        return cache
+    [number] = from_all_hosts(secrets.randbits(31))
+    marker = cache / f".shared-{number}"
+    if is_lead():
+        marker.touch()
+    from_all_hosts()
+    [unseen] = from_all_hosts(not marker.exists())
+    marker.unlink(missing_ok=True)
+    return instead if unseen else cache
 
 
 def _leave(status: int) -> None:

@@ -1,38 +1,42 @@
 """The training loop that every stage runs."""
 
 import math
-import re
 import time
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from consign_jax.config import Config
 from consign_jax.errors import UserError, listing
-from consign_jax.ops.devices import from_all_hosts, is_lead, is_one_host, own_rows, replicated, to_devices
+from consign_jax.ops.devices import from_all_hosts, is_lead, is_one_host, mesh_for, own_share, replicated, to_devices
+from consign_jax.ops.precision import first_loss_scale
 from consign_jax.pipeline.loader import Collator, load_batches
 from consign_jax.pipeline.plan import BatchShape, plan_training
 from consign_jax.progress import log
 from consign_jax.storage.checkpoints import Checkpoints
+from consign_jax.training.fitting import fitted_step, memory_limit
 from consign_jax.training.monitor import Monitor
 from consign_jax.training.signals import StopRequest, deferred_signals
 from consign_jax.training.stages import Stage
 from consign_jax.training.start import FlatVariables, overlay
 from consign_jax.training.state import (
+    LOSS_SCALE,
     MODEL,
     TrainState,
+    flattened,
     initial_state,
     learning_rates,
     make_optimizer,
-    make_step,
     model_variables,
     random_key,
+    unflattened,
 )
-from consign_jax.types import STRIDE, Variables, steps_for
+from consign_jax.types import STRIDE, Batch, Variables, steps_for
 
 _MOST_SKIPPED_IN_A_ROW = 25
 
@@ -58,7 +62,8 @@ class StageRun:
         self._report_unfit_clips(needed)
         self.steps = len(self.plan.batches)
         targets = stage.task.targets(self.train, shape)
-        self.collator = Collator(self.train, shape, stage.task.inputs, targets, own_rows(shape.rows))
+        self.collator = Collator(self.train, shape, stage.task.inputs, targets, own_share(shape.rows, shape.row_frames))
+        self.mesh, self.loss_scale = mesh_for(shape.rows), first_loss_scale(stage.task.dtype)
         self.rates = learning_rates(stage.settings.learning_rate, stage.optimizer.warmup, self.steps)
         self.optimizer = make_optimizer(stage.optimizer)
         every = stage.settings.validate_every
@@ -66,10 +71,14 @@ class StageRun:
 
     def run(self, inherited: Callable[[], FlatVariables]) -> tuple[Variables, dict[str, Any]]:
         """Returns the weights that did best on dev, and the stage's results."""
-        with closing(Checkpoints(self.folder / "checkpoints")) as checkpoints, _memory_explained(self.config):
-            state, best = self._start(checkpoints, inherited)
+        with closing(Checkpoints(self.folder / "checkpoints")) as checkpoints:
+            example = to_devices(self.collator(self.plan.batches[0]))
+            state, best = self._start(checkpoints, inherited, example)
+            state = jax.device_put(flattened(state, self.stage.task.rate, self.mesh), replicated(self.mesh))
+            train_step = fitted_step(self.stage.task, self.optimizer, self.mesh, state, example, memory_limit()).run
+            del example
             with deferred_signals() as stop:
-                state, best = self._train(state, best, checkpoints, stop)
+                state, best = self._train(train_step, state, best, checkpoints, stop)
                 checkpoints.wait()
         if not best.scores:
             raise self._diverged("no validation gave a finite score")
@@ -81,16 +90,18 @@ class StageRun:
             "too_short": too_short,
         }
 
-    def _start(self, checkpoints: Checkpoints, inherited: Callable[[], FlatVariables]) -> tuple[TrainState, Best]:
-        example = to_devices(self.collator(self.plan.batches[0]))
+    def _start(
+        self, checkpoints: Checkpoints, inherited: Callable[[], FlatVariables], example: Batch
+    ) -> tuple[TrainState, Best]:
+        """On the host."""
 
         def fresh_state(key: Any, batch: Any, taken: FlatVariables) -> TrainState:
             return initial_state(overlay(self.stage.task.initialize(key, batch), taken), self.optimizer)
 
         key = random_key(self.seed + 1)
         if checkpoints.latest_step is None:
-            state = jax.jit(fresh_state, out_shardings=replicated())(key, example, inherited())
-            best = Best(model_variables(state), {})
+            state = jax.device_get(jax.jit(fresh_state, out_shardings=replicated(self.mesh))(key, example, inherited()))
+            best = Best({name: state.variables[name] for name in MODEL}, {})
             size = sum(x.size for x in jax.tree.leaves(state.variables["params"]))
             log.info(
                 f"stage {self.stage.name}: {size:,} parameters, {self.stage.settings.epochs} epochs, {self.steps} steps"
@@ -99,21 +110,29 @@ class StageRun:
         like = jax.eval_shape(fresh_state, key, example, {})
         arrays, scores = checkpoints.restore({"state": like, "best": {name: like.variables[name] for name in MODEL}})
         log.info(f"resuming stage {self.stage.name} at step {arrays['state'].step} of {self.steps}")
-        return jax.device_put(arrays["state"], replicated()), Best(arrays["best"], scores)
+        stored_scale = scores.pop(LOSS_SCALE, None)
+        if self.loss_scale and stored_scale:
+            self.loss_scale = np.float32(stored_scale)
+        return arrays["state"], Best(arrays["best"], scores)
 
     def _train(
-        self, state: TrainState, best: Best, checkpoints: Checkpoints, stop: StopRequest
+        self,
+        train_step: jax.stages.Compiled,
+        state: TrainState,
+        best: Best,
+        checkpoints: Checkpoints,
+        stop: StopRequest,
     ) -> tuple[TrainState, Best]:
         first, logging = int(state.step), self.config.logging
-        train_step = make_step(self.stage.task.loss, self.optimizer, self.stage.task.rate)
         key = random_key(self.seed)
         saved_at = time.monotonic()
-        batches = load_batches(self.plan.batches[first:], self.collator, self.config.data.workers)
+        batches = load_batches(self.plan.batches[first:], self.collator, self.config.data.workers, to_devices)
         monitor = Monitor(self.stage.name, self.folder / "events" if is_lead() else None, first, self.steps)
         with closing(monitor), closing(batches):
             previous = None
             for step, batch in enumerate(monitor.timed(batches), start=first + 1):
-                state, metrics = train_step(state, to_devices(batch), key, self.rates[step - 1])
+                state, metrics = train_step(state, batch, key, self.rates[step - 1], self.loss_scale)
+                self.loss_scale = metrics.get(LOSS_SCALE)
                 # One step stays queued, so the device never idles and a signal is answered promptly.
                 jax.block_until_ready(previous)
                 previous = metrics
@@ -132,7 +151,9 @@ class StageRun:
                 waited_long = time.monotonic() - saved_at >= logging.checkpoint_seconds
                 stopping, is_due = from_all_hosts(stop.signal_number or 0, waited_long)
                 if stopping or step == self.steps or is_due:
-                    checkpoints.save(step, {"state": state, "best": best.variables}, best.scores)
+                    # The scale is a note and no part of the state, so that a run can resume in another precision.
+                    notes = best.scores | ({} if self.loss_scale is None else {LOSS_SCALE: float(self.loss_scale)})
+                    checkpoints.save(step, {"state": unflattened(state), "best": best.variables}, notes)
                     saved_at = time.monotonic()
                 if stopping:
                     stop.signal_number = stopping
@@ -142,7 +163,8 @@ class StageRun:
 
     def _validate(self, step: int, state: TrainState, best: Best, monitor: Monitor) -> Best:
         criterion, sign = self.stage.task.criterion, -1 if self.stage.task.higher_is_better else 1
-        scores = self.stage.task.validate(state.variables, self.dev, self.shape, self.config.data.workers)
+        variables = model_variables(state)
+        scores = self.stage.task.validate(variables, self.dev, self.shape, self.config.data.workers)
         monitor.validated(step, scores)
         # A tie goes to the later weights, which have trained longer.
         no_worse = not best.scores or sign * scores[criterion] <= sign * best.scores[criterion]
@@ -150,7 +172,7 @@ class StageRun:
         log.info(
             f"{self.stage.name} step {step}: dev {criterion.upper()} {scores[criterion]:.4g}{' (best)' * improved}"
         )
-        return Best(model_variables(state), {**scores, "best_step": step}) if improved else best
+        return Best(variables, {**scores, "best_step": step}) if improved else best
 
     def _report_unfit_clips(self, needed: list[int]) -> None:
         epochs, lengths = self.stage.settings.epochs, self.train.lengths
@@ -177,20 +199,3 @@ class StageRun:
             f"Stage {self.stage.name} diverged: {cause}. "
             f"Lower stages.{self.stage.name}.learning_rate or set optimizer.clip_norm, and give a new --workdir."
         )
-
-
-@contextmanager
-def _memory_explained(config: Config) -> Iterator[None]:
-    try:
-        yield
-    except (jax.errors.JaxRuntimeError, MemoryError) as error:
-        if not isinstance(error, MemoryError) and not re.search("RESOURCE_EXHAUSTED|[Oo]ut of memory", str(error)):
-            raise
-        first = (
-            "" if config.model.remat else "Set model.remat=True, which recomputes activations and resumes this run. "
-        )
-        raise UserError(
-            f"The device ran out of memory. {first}To need less, lower batch.rows ({config.batch.rows}), "
-            f"batch.row_frames ({config.batch.row_frames}) or model.image_size ({config.model.image_size}), "
-            "and give a new --workdir."
-        ) from error

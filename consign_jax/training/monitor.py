@@ -12,6 +12,7 @@ from tensorboardX import SummaryWriter
 
 from consign_jax.config_file import flatten
 from consign_jax.progress import log, progress_bar
+from consign_jax.training.state import LOSS_SCALE
 
 Item = TypeVar("Item")
 _CURVES = ("wer", "mse", "bleu4", "chrf")
@@ -27,7 +28,6 @@ class Monitor:
         layout = "{desc}: {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{remaining} left{postfix}]"
         self._bar = progress_bar(desc=name, total=steps, initial=first_step, bar_format=layout, smoothing=0.1)
         self._metrics: list[Mapping[str, Array]] = []
-        self._compiling = True
         self.restart_clock()
 
     def restart_clock(self) -> None:
@@ -44,18 +44,18 @@ class Monitor:
     def record(self, metrics: Mapping[str, Array], frames: int) -> None:
         self._metrics.append(metrics)
         self._frames += frames
-        if self._compiling:
-            # Compilation would make the time left look like hours.
-            self._bar.unpause()
-            self._compiling = False
         self._bar.update()
 
     def report(self, step: int, learning_rate: float) -> None:
         history = jax.device_get(self._metrics)
         elapsed = time.perf_counter() - self._since
         finite = [metrics for metrics in history if np.isfinite(list(metrics.values())).all()]
-        if len(finite) < len(history):
-            log.warning(f"{self._name}: dropped {len(history) - len(finite)} steps up to step {step}: not finite")
+        # A loss scale rises until a gradient overflows, so those steps are no cause for alarm.
+        overflowed = sum(
+            LOSS_SCALE in m and np.isfinite(m["loss"]) and not np.isfinite(m["gradient_norm"]) for m in history
+        )
+        if dropped := len(history) - len(finite) - overflowed:
+            log.warning(f"{self._name}: dropped {dropped} steps up to step {step}: not finite")
         values = {name: np.mean([metrics[name] for metrics in finite or history]) for name in history[0]}
         speed, waiting = self._frames / elapsed, self._waited / elapsed
         self._write(

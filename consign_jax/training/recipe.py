@@ -1,7 +1,6 @@
 """The whole job: prepare, train each stage, tune decoding on dev, export, score test once, and report."""
 
 import json
-import math
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -10,13 +9,14 @@ from typing import Any
 
 import jax
 
-from consign_jax.config import Config
+from consign_jax.config import DEFAULT_ROWS, Config
 from consign_jax.config_file import ConfigSource, resolve_config
-from consign_jax.errors import UserError
+from consign_jax.errors import memory_explained
 from consign_jax.evaluation.report.page import render_report
 from consign_jax.files.atomic import atomic_path, write_json, write_text
 from consign_jax.files.locations import cache_folder
-from consign_jax.ops.devices import activation_dtype, from_all_hosts, is_lead
+from consign_jax.ops.devices import from_all_hosts, is_lead
+from consign_jax.ops.precision import training_dtype
 from consign_jax.pipeline.plan import BatchShape
 from consign_jax.progress import log, show_log
 from consign_jax.storage.checkpoints import load_variables, save_variables
@@ -24,13 +24,11 @@ from consign_jax.storage.compilation import keep_compiled_programs
 from consign_jax.storage.workdir import Workdir
 from consign_jax.training.data import TrainingData, is_synthetic, open_corpora, prepare_corpora
 from consign_jax.training.finish import finish
+from consign_jax.training.hosts import shared_cache
 from consign_jax.training.loop import StageRun
 from consign_jax.training.stages import Stage, identities, inherited_variables, list_stages, model_card
 from consign_jax.training.start import FlatVariables, starting_point
 from consign_jax.types import Variables
-
-# Two rows of 512 frames hold about the paper's batch of eight clips.
-_DEFAULT_ROWS = 2
 
 
 def train(config: ConfigSource, workdir: str | Path | None = None, reuse: Sequence[str | Path] = ()) -> dict[str, Any]:
@@ -44,11 +42,11 @@ def train(config: ConfigSource, workdir: str | Path | None = None, reuse: Sequen
     corpora = open_corpora(config)
     config, start = starting_point(config)
     folder = Workdir.of(config, workdir)
-    with folder.locked() if is_lead() else nullcontext():
+    with folder.locked() if is_lead() else nullcontext(), memory_explained(_memory_advice(config)):
         config = _with_rows(config, folder.stored_config())
         folder.check_config(config)
         shape = None if folder.results.exists() else _batch_shape(config)
-        data = prepare_corpora(config, corpora)
+        data = prepare_corpora(config, corpora, shared_cache(cache_folder(config.data.cache), folder.cache))
         stages = list_stages(config, data)
         fingerprint = {**data.fingerprint(), "starting weights": start.fingerprint()}
         from_all_hosts()
@@ -72,26 +70,29 @@ def train(config: ConfigSource, workdir: str | Path | None = None, reuse: Sequen
 
 
 def _with_rows(config: Config, stored: Config | None) -> Config:
-    """Fixes an unset batch size: as the workdir has it, or else to a multiple of the device count."""
-    if config.batch.rows is not None:
-        return config
-    devices = jax.device_count()
-    rows = stored.batch.rows if stored else devices * math.ceil(_DEFAULT_ROWS / devices)
-    log.info(f"batch.rows is unset: using {rows} rows")
+    """Fixes an unset batch size. It never depends on the devices, which would make it another experiment."""
+    rows = config.batch.rows or (stored and stored.batch.rows) or DEFAULT_ROWS
     return config.model_copy(update={"batch": config.batch.model_copy(update={"rows": rows})})
+
+
+def _memory_advice(config: Config) -> str:
+    batch = config.batch
+    first = "" if config.model.remat else "Set model.remat=True, which always recomputes activations. "
+    return (
+        f"{first}More devices would share the same batch, and XLA_PYTHON_CLIENT_MEM_FRACTION=0.95 lets JAX take more "
+        f"of a GPU. This run then resumes. To need less, lower batch.rows ({batch.rows or DEFAULT_ROWS}), "
+        f"batch.row_frames ({batch.row_frames}) or model.image_size ({config.model.image_size}), "
+        "and give a new --workdir."
+    )
 
 
 def _batch_shape(config: Config) -> BatchShape:
     batch, devices = config.batch, jax.device_count()
-    if batch.rows is None or batch.rows % devices:
-        raise UserError(
-            f"{batch.rows} rows cannot be shared among {devices} devices. For a new run, set batch.rows to a "
-            f"multiple of {devices}. To resume one, use a number of devices that divides {batch.rows}."
-        )
+    assert batch.rows is not None
     hardware = f"{devices} x {jax.devices()[0].device_kind}"
     hosts = f" of {jax.process_count()} hosts" * (jax.process_count() > 1)
     log.info(
-        f"{batch.rows} rows of {batch.row_frames} frames on {hardware}{hosts}, in {activation_dtype(config.precision)}"
+        f"{batch.rows} rows of {batch.row_frames} frames on {hardware}{hosts}, in {training_dtype(config.precision)}"
     )
     return BatchShape(batch.rows, batch.row_frames, batch.max_clips, config.model.stride)
 

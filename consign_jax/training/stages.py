@@ -10,7 +10,7 @@ from flax.traverse_util import flatten_dict
 from consign_jax.config import Config, Decoding, ModelConfig, OptimizerConfig, StageConfig
 from consign_jax.errors import UserError
 from consign_jax.files.locations import cache_key
-from consign_jax.ops.devices import activation_dtype
+from consign_jax.ops.precision import training_dtype, training_precision
 from consign_jax.pipeline.cache import PreparedClips
 from consign_jax.storage.model_folder import ModelCard
 from consign_jax.training.data import TrainingData, is_synthetic
@@ -47,7 +47,7 @@ def list_stages(config: Config, data: TrainingData) -> list[Stage]:
     model = config.model
     if model.translator:
         model = model.model_copy(update={"glosses": bool(data.glosses.entries)})
-    common = (config.augment, activation_dtype(config.precision))
+    common = (config.augment, training_dtype(config.precision))
     if data.for_pretraining is not None:
         card = model_card(config, data, model).model_copy(update={"preprocessing": data.for_pretraining.preprocessing})
         # An L2 penalty in the gradient would outweigh this small loss, and Adam would shrink the weights to nothing.
@@ -101,14 +101,14 @@ def identities(stages: Sequence[Stage], config: Config, fingerprint: Mapping[str
             [stage.name, config.seed, config.protocol, str(stage.task.dtype), model.model_dump(exclude=unread)],
             [part.model_dump() for part in parts],
             [fingerprint, config.text.model_dump()] if stage.name == "translation" else glossed,
-            config.model.model_dump() if stage.name == "distil" else None,
+            config.model.model_copy(update={"remat": False}).model_dump() if stage.name == "distil" else None,
             [(found[handover.stage], *handover[1:]) for handover in stage.handovers],
         ])  # fmt: skip
     return list(found.values())
 
 
 def _distillation(config: Config, data: TrainingData) -> Distillation:
-    common = (config.augment, activation_dtype(config.precision))
+    common = (config.augment, training_dtype(config.precision))
     heads_only = config.model.model_copy(update={"apn": False, "front_end_ctc": False})
     card = model_card(config, data, config.student.architecture(config.model))
     frames_only = card.preprocessing.model_copy(update={"keypoint_count": None, "feature_count": None})
@@ -136,6 +136,7 @@ def model_card(config: Config, data: TrainingData, model: ModelConfig) -> ModelC
         token_limit=min(config.text.max_tokens, 2 * data.longest_text),
         longest_clip=max(train.lengths),
         sign_reach=median(per_gloss) / 2 / data.main.preprocessing.fps if per_gloss else 1.0,
+        precision=training_precision(config.precision),
     )
 
 

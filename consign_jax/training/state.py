@@ -8,20 +8,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from flax.traverse_util import path_aware_map
+from jax.sharding import Mesh
 from jaxtyping import Array
 
 from consign_jax.config import OptimizerConfig
-from consign_jax.ops.devices import by_rows, compiler_options, replicated
+from consign_jax.ops.devices import batch_shardings, compiler_options, platform_of, replicated, tracing_for
+from consign_jax.ops.precision import next_loss_scale
+from consign_jax.training.flat import Flat, Rate
 from consign_jax.types import Batch, Variables
 
 # From variables, a batch and a key to the loss, the new batch statistics and named parts of the loss.
 LossFunction = Callable[[Variables, Batch, Array], tuple[Array, tuple[Any, dict[str, Array]]]]
 # The collections that make up a model.
 MODEL = ("params", "batch_stats")
+# The metric that gives the next step its loss scale.
+LOSS_SCALE = "loss_scale"
 
 
 class TrainState(NamedTuple):
+    """Checkpoints hold it with nested dicts of arrays. The step takes it `flattened`."""
+
     step: Array
     variables: Variables  # "params", "batch_stats", and any other collection that a task only reads
     optimizer: Any
@@ -53,8 +59,29 @@ def make_optimizer(config: OptimizerConfig) -> optax.GradientTransformation:
 
 
 def model_variables(state: TrainState) -> Variables:
-    """On the host, and so safe from the next step."""
-    return jax.tree.map(np.array, {name: state.variables[name] for name in MODEL})
+    """Of a flattened state. They are on the host, and so safe from the next step."""
+    return unflattened({name: state.variables[name] for name in MODEL})
+
+
+def flattened(state: TrainState, rate: Rate, mesh: Mesh) -> TrainState:
+    """`rate` is the factor on each parameter's learning rate. At 0 no gradient is computed."""
+    flat = functools.partial(Flat.of, rate=rate, outputs_first=platform_of(mesh) == "gpu")
+    model = {"params": flat(state.variables["params"]), "batch_stats": Flat.of(state.variables["batch_stats"])}
+
+    def is_like_params(node: Any) -> bool:
+        return isinstance(node, dict)
+
+    moments = jax.tree.map(lambda x: flat(x) if is_like_params(x) else x, state.optimizer, is_leaf=is_like_params)
+    return state._replace(variables=state.variables | model, optimizer=moments)
+
+
+def unflattened(state: Any) -> Any:
+    """A copy on the host."""
+
+    def is_flat(node: Any) -> bool:
+        return isinstance(node, Flat)
+
+    return jax.tree.map(lambda x: x.tree() if is_flat(x) else x, jax.tree.map(np.array, state), is_leaf=is_flat)
 
 
 def initial_state(variables: Variables, optimizer: optax.GradientTransformation) -> TrainState:
@@ -62,42 +89,49 @@ def initial_state(variables: Variables, optimizer: optax.GradientTransformation)
     return TrainState(zero, variables, optimizer.init(variables["params"]), zero, zero)
 
 
-def make_step(
-    loss_function: LossFunction,
-    optimizer: optax.GradientTransformation,
-    rate: Callable[[Any], float] = lambda path: 1.0,
-) -> jax.stages.Wrapped:
-    """The jitted `step(state, batch, key, learning_rate) -> (state, metrics)`.
+def make_step(loss_function: LossFunction, optimizer: optax.GradientTransformation, mesh: Mesh) -> jax.stages.Wrapped:
+    """The jitted `step(state, batch, key, learning_rate, loss_scale) -> (state, metrics)`, for a flattened state.
 
     Key and step count decide its randomness. Runs that differ in seed, epochs or learning rate share one program.
-    `rate` is the factor on each parameter's learning rate, by its path.
+    `loss_scale` is None unless the activations are float16.
     """
+    whole = replicated(mesh)
 
     @functools.partial(
         jax.jit,
         donate_argnums=0,
-        in_shardings=(replicated(), by_rows(), replicated(), replicated()),
-        out_shardings=replicated(),
-        compiler_options=compiler_options(),
+        in_shardings=(whole, batch_shardings(mesh), whole, whole, whole),
+        out_shardings=whole,
+        compiler_options=compiler_options(mesh),
     )
-    def step(state: TrainState, batch: Batch, key: Array, learning_rate: Array) -> tuple[TrainState, dict[str, Array]]:
-        def objective(params: Any) -> tuple[Array, Any]:
-            params = path_aware_map(lambda path, x: x if rate(path) else jax.lax.stop_gradient(x), params)
-            return loss_function({**state.variables, "params": params}, batch, jax.random.fold_in(key, state.step))
+    def step(
+        state: TrainState, batch: Batch, key: Array, learning_rate: Array, loss_scale: Array | None
+    ) -> tuple[TrainState, dict[str, Array]]:
+        params, statistics = (state.variables[name] for name in MODEL)
+        scale = 1.0 if loss_scale is None else loss_scale
 
-        params = state.variables["params"]
-        (loss, (statistics, parts)), gradients = jax.value_and_grad(objective, has_aux=True)(params)
+        def objective(params: Flat) -> tuple[Array, Any]:
+            params = params.by_rate(lambda x, rate: x if rate else jax.lax.stop_gradient(x))
+            variables = state.variables | {"params": params.tree(), "batch_stats": statistics.tree()}
+            loss, (updated, parts) = loss_function(variables, batch, jax.random.fold_in(key, state.step))
+            return scale * loss, (Flat.of(updated), {"loss": loss, **parts})
+
+        with tracing_for(mesh):
+            gradients, (updated, metrics) = jax.grad(objective, has_aux=True)(params)
+        # Without the barrier, XLA would gather the vectors anew in each kernel that reads them.
+        gradients, updated = jax.lax.optimization_barrier((gradients, updated))
+        gradients = jax.tree.map(lambda x: x / scale, gradients)
         updates, moments = optimizer.update(gradients, state.optimizer, params)
-        updates = path_aware_map(lambda path, x: learning_rate * rate(path) * x, updates)
-        changed = {"params": optax.apply_updates(params, updates), "batch_stats": statistics}
+        updates = updates.by_rate(lambda x, rate: learning_rate * rate * x)
+        changed = {"params": optax.apply_updates(params, updates), "batch_stats": updated}
 
-        norm = optax.tree.norm(gradients)
-        finite = jnp.isfinite(loss + norm + optax.tree.norm(statistics))
-        variables, moments = optax.tree.where(
-            finite, (state.variables | changed, moments), (state.variables, state.optimizer)
-        )
+        metrics["gradient_norm"] = optax.tree.norm(gradients)
+        finite = jnp.isfinite(metrics["loss"] + metrics["gradient_norm"] + optax.tree.norm(updated))
+        unchanged = {"params": params, "batch_stats": statistics}
+        model, moments = optax.tree.where(finite, (changed, moments), (unchanged, state.optimizer))
+        if loss_scale is not None:
+            metrics[LOSS_SCALE] = next_loss_scale(loss_scale, finite)
         in_a_row = jnp.where(finite, 0, state.skipped_in_a_row + 1)
-        metrics = {"loss": loss, "gradient_norm": norm, **parts}
-        return TrainState(state.step + 1, variables, moments, state.skipped + ~finite, in_a_row), metrics
+        return TrainState(state.step + 1, state.variables | model, moments, state.skipped + ~finite, in_a_row), metrics
 
     return step

@@ -1,8 +1,11 @@
 """Our side: the training step, the loader and the network, as the recipe runs them."""
 
+import functools
 import json
+import os
 import sys
 import time
+from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,15 +19,19 @@ from benchmarks import work
 from consign_jax.config import Config, Decoding, ModelConfig, Preprocessing
 from consign_jax.decoding.ensemble import Decoder
 from consign_jax.files.locations import cache_folder
-from consign_jax.inference.network import encode
-from consign_jax.ops.devices import activation_dtype, compiler_options, replicated, to_devices
+from consign_jax.inference.network import make_forward
+from consign_jax.ops.cpu import keep_freed_memory
+from consign_jax.ops.devices import mesh_for, replicated, to_devices
+from consign_jax.ops.precision import first_loss_scale, training_dtype
 from consign_jax.pipeline.cache import Entry, PreparedClips
+from consign_jax.pipeline.jpeg import encode_frame
 from consign_jax.pipeline.loader import Collator, load_batches, target_tables
 from consign_jax.pipeline.plan import BatchShape
-from consign_jax.pipeline.records import Record, encode_frame
+from consign_jax.pipeline.records import Record
 from consign_jax.storage.compilation import keep_compiled_programs
 from consign_jax.storage.model_folder import ModelCard
-from consign_jax.training.state import initial_state, make_optimizer, make_step, random_key
+from consign_jax.training.fitting import fitted_step, memory_limit
+from consign_jax.training.state import LOSS_SCALE, flattened, initial_state, make_optimizer, random_key
 from consign_jax.training.tasks.recognition import Recognition
 from consign_jax.training.tasks.translation import Translation
 from consign_jax.types import WHOLEBODY
@@ -42,7 +49,7 @@ def make_task(model: ModelConfig, precision: str = "auto") -> Recognition:
         glosses=tuple(map(str, range(work.GLOSSES))),
         tokens=tuple(map(str, range(work.WORDS))),
     )
-    common = (card, Config().augment, activation_dtype(precision))
+    common = (card, Config().augment, training_dtype(precision))
     return Translation(*common, Config().stages.translation, list) if model.translator else Recognition(*common)
 
 
@@ -71,48 +78,44 @@ def make_collator(task: Recognition, shape: BatchShape) -> Collator:
 
 
 class Training:
-    def __init__(self, model: ModelConfig, precision: str = "auto", quick: bool = work.IS_QUICK) -> None:
-        self.task, self.shape = make_task(model, precision), work.batch_shape(model, quick)
+    def __init__(self, model: ModelConfig) -> None:
+        self.task, self.shape = make_task(model), work.batch_shape(model)
         self.collator, self.rows = make_collator(self.task, self.shape), work.typical_batch(self.shape)
         self.batch, self.key = to_devices(self.collator(self.rows)), random_key(0)
-        optimizer = make_optimizer(Config().optimizer)
-        self.initialize = jax.jit(
-            lambda key, x: initial_state(self.task.initialize(key, x), optimizer), out_shardings=replicated()
-        )
-        self.step = make_step(self.task.loss, optimizer, self.task.rate)
+        self.mesh, self.loss_scale = mesh_for(self.shape.rows), first_loss_scale(self.task.dtype)
 
     def start(self) -> float:
         """The seconds up to the end of the first step."""
-        started = time.perf_counter()
-        self.state = self.initialize(self.key, self.batch)
+        started, optimizer = time.perf_counter(), make_optimizer(Config().optimizer)
+        fresh = jax.jit(lambda key, x: initial_state(self.task.initialize(key, x), optimizer))(self.key, self.batch)
+        self.state = jax.device_put(flattened(jax.device_get(fresh), self.task.rate, self.mesh), replicated(self.mesh))
+        del fresh
+        self.step, self.remat = fitted_step(self.task, optimizer, self.mesh, self.state, self.batch, memory_limit())
         self.run([self.batch])
         return time.perf_counter() - started
 
     def run(self, batches: Any) -> None:
         previous = None
         for batch in batches:
-            self.state, metrics = self.step(self.state, batch, self.key, _LEARNING_RATE)
+            self.state, metrics = self.step(self.state, batch, self.key, _LEARNING_RATE, self.loss_scale)
             jax.block_until_ready(previous)
-            previous = metrics
-        if jax.block_until_ready(self.state).skipped:
+            previous, self.loss_scale = metrics, metrics.get(LOSS_SCALE)
+        if not np.isfinite(metrics["loss"]):
             raise RuntimeError("a step was not finite")
 
 
 def training(name: str, *more: str) -> dict[str, Any]:
     run = Training(work.MODELS[name])
-    first, in_a_row = run.start(), 1 if work.IS_QUICK else 5
+    in_a_row = 1 if work.IS_QUICK else 5
+    run.start()
+    # Like PyTorch, it gets two steps to touch its memory for the first time.
+    run.run([run.batch])
     seconds = work.seconds(lambda: run.run([run.batch] * in_a_row)) / in_a_row
-    result = {
-        "frames_per_second": work.real_frames(run.rows) / seconds,
-        "seconds": seconds,
-        "first_step_seconds": first,
-    }
+    result = {"frames_per_second": work.real_frames(run.rows) / seconds, "seconds": seconds, "remat": run.remat}
     result["peak_gib"] = peak_gib()
     if "epoch" in more:
         plan = work.planned_batches(run.shape)[: 4 if work.IS_QUICK else None]
-        # Two steps in flight take more memory, which is slow to touch for the first time.
-        run.run([run.batch] * 2)
-        result["epoch_seconds"] = work.seconds(lambda: run.run(map(to_devices, load_batches(plan, run.collator))), 1)
+        result["epoch_seconds"] = work.seconds(lambda: run.run(load_batches(plan, run.collator, None, to_devices)), 1)
         result["bare_seconds"] = seconds * len(plan)
         full = work.planned_batches(work.batch_shape(work.MODELS[name], quick=False), clips=7096)
         result["real_frames_percent"] = 100 * sum(map(work.real_frames, full)) / (1024 * len(full))
@@ -120,14 +123,14 @@ def training(name: str, *more: str) -> dict[str, Any]:
 
 
 def first_step() -> dict[str, Any]:
-    return {"first_step_seconds": Training(work.MODELS["train_joint"]).start()}
+    return {"seconds": Training(work.MODELS["train_joint"]).start()}
 
 
 def inference() -> dict[str, Any]:
     run = Training(work.MODELS["inference"])
     task, variables = run.task, jax.jit(run.task.initialize)(run.key, run.batch)
     heads = task.card.architecture.ensemble_heads
-    forward = jax.jit(lambda *x: encode(task.encoder, PHOENIX, heads, *x), compiler_options=compiler_options())
+    forward = functools.partial(make_forward(run.mesh), task.encoder, PHOENIX, heads)
     jax.device_get(forward(variables, run.batch))
     seconds = work.seconds(lambda: jax.device_get(forward(variables, run.batch)))
     return {"frames_per_second": work.real_frames(run.rows) / seconds, "peak_gib": peak_gib()}
@@ -147,19 +150,17 @@ def beam_search() -> dict[str, Any]:
     return work.timed_search(lambda outputs: lambda: Decoder({"head": outputs}, ["head"]).decode(settings))
 
 
-def memory() -> dict[str, Any]:
-    """The paper's batch with `model.remat`. A CPU lays memory out otherwise, so there the arrays are only counted."""
-    run = Training(ModelConfig(remat=True), "bfloat16", quick=False)
-    if jax.default_backend() != "cpu":
-        run.start()
-        return {"gib": peak_gib(), "ran": True}
-
-    def backward(variables: Any, batch: Any) -> Any:
-        return jax.vjp(lambda x: run.task.loss({**variables, "params": x}, batch, run.key)[0], variables["params"])[1]
-
-    state = jax.eval_shape(run.initialize, run.key, run.batch)
-    kept = jax.tree.leaves((state, jax.eval_shape(backward, state.variables, run.batch)))
-    return {"gib": sum(x.size * x.dtype.itemsize for x in kept) / 2**30, "ran": False}
+def loader() -> dict[str, Any]:
+    """One worker on one core fills the paper's batches."""
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    model = work.MODELS["train_joint"]
+    shape = work.batch_shape(model, quick=False)
+    collator, plan = make_collator(make_task(model), shape), work.planned_batches(shape)[:16]
+    seconds = work.seconds(lambda: deque(load_batches(plan, collator, 1), maxlen=0), 3)
+    return {
+        "frames_per_second": sum(map(work.real_frames, plan)) / seconds,
+        "batch_mb": sum(x.nbytes for x in jax.tree.leaves(collator(plan[0]))) / 1e6,
+    }
 
 
 def peak_gib() -> float:
@@ -168,7 +169,8 @@ def peak_gib() -> float:
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     keep_compiled_programs(cache_folder())
     name, *more = sys.argv[2:]
     result = training(name, *more) if name.startswith("train_") else globals()[name]()
-    print(json.dumps({"device": jax.default_backend(), **result}))
+    print(json.dumps({"device": jax.devices()[0].device_kind, **result}))

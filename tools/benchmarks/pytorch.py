@@ -1,4 +1,4 @@
-"""PyTorch's side, in each of the forms that are asked for.
+"""PyTorch's side, in one of these forms.
 
 field: float32, eager, clips padded to the longest.
 eager: float32, eager, no padding, fused Adam, and the faster of the two memory layouts.
@@ -14,6 +14,7 @@ import torch
 
 from baselines.pytorch_models import ConSignformer, Translator
 from benchmarks import work
+from consign_jax.ops.cpu import keep_freed_memory
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -86,6 +87,7 @@ def measure(name: str, form: str) -> dict[str, Any]:
         torch.backends.cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = form != "field"
         run, frames = make_run(name, form, channels_last)
         run()
+        run()
         if DEVICE == "cuda":
             torch.cuda.reset_peak_memory_stats()
         speed = frames / work.seconds(run)
@@ -96,11 +98,6 @@ def measure(name: str, form: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    name, *forms = sys.argv[2:]
-    results = {}
-    for form in forms:
-        try:
-            results[form] = measure(name, form)
-        except torch.OutOfMemoryError:
-            print(f"PyTorch's {form} form does not fit this device", file=sys.stderr)
-    print(json.dumps(results))
+    # It helps PyTorch too, so both sides get it.
+    keep_freed_memory()
+    print(json.dumps(measure(*sys.argv[2:])))

@@ -23,7 +23,8 @@ from consign_jax.evaluation.tables import TEXT_SCORES
 from consign_jax.files.text import read_lines
 from consign_jax.inference.attention import trace_attention
 from consign_jax.inference.network import Network
-from consign_jax.ops.devices import activation_dtype, is_one_host
+from consign_jax.ops.devices import is_one_host
+from consign_jax.ops.precision import training_dtype
 from consign_jax.pipeline.cache import PreparedClips
 from consign_jax.pipeline.extract import extract
 from consign_jax.pipeline.workers import worker_count
@@ -80,7 +81,7 @@ def _length_charts(clips: PreparedClips) -> list[str]:
 def _attention(config: Config, dev: PreparedClips, workdir: Workdir) -> dict[str, str]:
     """Of the dev clip of median length."""
     index = sorted(range(len(dev)), key=dev.lengths.__getitem__)[len(dev) // 2]
-    network, settings = Network(load_model(workdir.model), activation_dtype(config.precision)), dev.preprocessing
+    network, settings = Network(load_model(workdir.model), training_dtype(config.precision)), dev.preprocessing
     images = extract(dev.clips[index], settings.model_copy(update={"flow": None})) if settings.flow else dev[index]
     attention = trace_attention(network, dev[index], images)
     return attention_pictures(attention if config.logging.report == "full" else attention._replace(frames={}))
@@ -90,7 +91,7 @@ def _machine(config: Config) -> dict[str, str]:
     return {
         "devices": f"{jax.device_count()} x {jax.devices()[0].device_kind}, on {jax.process_count()} host(s)",
         "processor": f"{platform.machine()}, {worker_count(None)} core(s) in use, {platform.system()}",
-        "precision": str(activation_dtype(config.precision)),
+        "precision": str(training_dtype(config.precision)),
         "python": platform.python_version(),
         **{package: importlib.metadata.version(package) for package in _PACKAGES},
     }

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from consign_jax.models.denoiser import Denoised, Denoiser
-from consign_jax.ops.devices import own_rows, to_devices
+from consign_jax.ops.devices import own_share, replicated, to_devices
 from consign_jax.pipeline.cache import PreparedClips
 from consign_jax.pipeline.loader import Collator, load_batches
 from consign_jax.pipeline.plan import BatchShape, plan_evaluation
@@ -47,9 +47,10 @@ class Denoising(Task):
         self, variables: Variables, dev: PreparedClips, shape: BatchShape, workers: int | None
     ) -> dict[str, Any]:
         """`input_mse` is the score of returning the noisy input. Every validation draws the same noise."""
-        collator = Collator(dev, shape, self.inputs, own_rows=own_rows(shape.rows))
-        batches = load_batches(plan_evaluation(dev.lengths, shape), collator, workers)
-        sums = [self._errors(variables, to_devices(batch), i) for i, batch in enumerate(batches)]
+        collator = Collator(dev, shape, self.inputs, share=own_share(shape.rows, shape.row_frames))
+        batches = load_batches(plan_evaluation(dev.lengths, shape), collator, workers, to_devices)
+        variables = jax.device_put(variables, replicated())
+        sums = [self._errors(variables, batch, i) for i, batch in enumerate(batches)]
         predicted, noisy, count = np.array(jax.device_get(sums), np.float64).sum(0).tolist()
         return {"mse": predicted / max(count, 1), "input_mse": noisy / max(count, 1)}
 

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import flax.linen as nn
 import jax
@@ -63,6 +63,10 @@ class Task(ABC):
     def validate(
         self, variables: Variables, dev: PreparedClips, shape: BatchShape, workers: int | None
     ) -> dict[str, Any]: ...
+
+    def with_remat(self, remat: bool) -> Self:
+        architecture = self.card.architecture.model_copy(update={"remat": remat})
+        return replace(self, card=self.card.model_copy(update={"architecture": architecture}))
 
     def view(self, batch: Batch, key: Array | None = None) -> Inputs:
         """The model's inputs. With a key they are augmented."""

@@ -1,0 +1,156 @@
+"""Batch norm and ReLU over maps. They cost more memory traffic than the convolutions do, so each pass is counted."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from consign_jax.ops.packing import zero_padding
+
+
+class Moments(NamedTuple):
+    """Of each channel, over the real positions."""
+
+    mean: Float[Array, "C"]
+    mean_square: Float[Array, "C"]
+    positions: Float[Array, ""]
+
+
+def widened(x: Array) -> Array:
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def moments(x: Float[Array, "R T ... C"], mask: Bool[Array, "R T"], pooled: bool = False) -> Moments:
+    """If `x` is also `pooled` to half its height and width, the two share a pass."""
+    count = mask.sum(dtype=jnp.float32) * math.prod(x.shape[2:-1])
+    mean, square = _sums(x, mask, pooled) / jnp.maximum(count, 1)
+    return Moments(mean, square, count)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _sums(x: Array, mask: Array, pooled: bool) -> Float[Array, "2 C"]:
+    """Of the values and of their squares."""
+    parts = [x]
+    if pooled and x.shape[2] % 2 == x.shape[3] % 2 == 0:
+        # XLA puts a sum in the pool's kernel if what it sums has the pool's shape.
+        parts = [x[:, :, down::2, across::2] for down in range(2) for across in range(2)]
+    wide = list(map(widened, parts))
+    totals = (functools.reduce(lax.add, terms) for terms in (wide, [y * y for y in wide]))
+    by_frame = jnp.stack(lax.optimization_barrier([total.sum(_pixel_axes(x)) for total in totals]), 2)
+    return zero_padding(by_frame, mask).sum((0, 1))
+
+
+@_sums.defjvp
+def _sums_derivative(pooled: bool, primals: tuple[Array, Array], tangents: tuple) -> tuple[Array, Array]:
+    (x, mask), change = primals, widened(zero_padding(tangents[0], primals[1]))
+    axes = tuple(range(x.ndim - 1))
+    return _sums(x, mask, pooled), jnp.stack([change.sum(axes), 2 * (widened(x) * change).sum(axes)])
+
+
+def _pixel_axes(x: Array) -> tuple[int, ...]:
+    return tuple(range(2, x.ndim - 1))
+
+
+class Normalized(NamedTuple):
+    """`values * gain + shift`, and zero in masked frames. It is computed by the pass that needs it, never stored."""
+
+    values: Float[Array, "R T ... C"]
+    gain: Float[Array, "C"]
+    shift: Float[Array, "C"]
+    mask: Bool[Array, "R T"]
+
+    @jax.jit
+    def computed(self) -> Array:
+        return zero_padding(_scaled(self), self.mask)
+
+    @jax.jit
+    def relu(self) -> Array:
+        return _normalized_relu(self)
+
+    @jax.jit
+    def added_relu(self, skip: Array) -> Array:
+        """The end of a residual block."""
+        return _added_relu(self, skip)
+
+    def split(self, starts: list[int]) -> list["Normalized"]:
+        """By channels."""
+        parts = (jnp.split(x, starts, -1) for x in (self.values, self.gain, self.shift))
+        return [Normalized(values, gain, shift, self.mask) for values, gain, shift in zip(*parts, strict=True)]
+
+
+@jax.custom_jvp
+def _scaled(x: Normalized) -> Array:
+    return (widened(x.values) * x.gain + x.shift).astype(x.values.dtype)
+
+
+@_scaled.defjvp
+def _scaled_derivative(primals: tuple[Normalized], tangents: tuple[Normalized]) -> tuple[Array, Array]:
+    return _scaled(*primals), functools.reduce(lax.add, _changes(*primals, *tangents))
+
+
+def _changes(x: Normalized, change: Normalized) -> list[Array]:
+    """What the gain's, the shift's and the values' changes each add to the result's.
+
+    Spreading the factors frame by frame makes their gradients sums by frame, and then one small sum for both.
+    """
+    both = jnp.broadcast_to(jnp.stack([change.gain, change.shift]), (*x.mask.shape, 2, len(x.gain)))
+    gain, shift = (
+        jnp.expand_dims(part, _pixel_axes(x.values)) for part in lax.optimization_barrier(jnp.unstack(both, axis=2))
+    )
+    terms = (widened(x.values) * gain, jnp.broadcast_to(shift, x.values.shape), widened(change.values) * x.gain)
+    return [term.astype(x.values.dtype) for term in terms]
+
+
+@jax.custom_jvp
+def _normalized_relu(x: Normalized) -> Array:
+    return zero_padding(jnp.maximum(_scaled(x), 0), x.mask)
+
+
+@_normalized_relu.defjvp
+def _normalized_relu_derivative(primals: tuple[Normalized], tangents: tuple[Normalized]) -> tuple[Array, Array]:
+    """Backward, one pass sums the factors' gradients and another gives that of the values.
+
+    Each term finds the active units anew. The barriers hide from XLA that they agree, or it would store them.
+    """
+    (x,), terms = primals, []
+    factors = (x.gain, x.shift)
+    for term in _changes(x, *tangents):
+        gain, shift = factors = lax.optimization_barrier(factors)
+        terms.append(jnp.where(zero_padding(widened(x.values) * gain + shift > 0, x.mask), term, 0))
+    return _normalized_relu(x), functools.reduce(lax.add, terms)
+
+
+@jax.custom_jvp
+def _added_relu(x: Normalized, skip: Array) -> Array:
+    return zero_padding(jnp.maximum(_scaled(x) + skip, 0), x.mask)
+
+
+@_added_relu.defjvp
+def _added_relu_derivative(
+    primals: tuple[Normalized, Array], tangents: tuple[Normalized, Array]
+) -> tuple[Array, Array]:
+    """As above, but the active units are read from the result. The pass that sums stores the skip's gradient."""
+    y = lax.optimization_barrier(_added_relu(*primals))
+    *of_factors, of_values = _changes(primals[0], tangents[0])
+    zero, terms = jnp.zeros((), y.dtype), []
+    for term in (*of_factors, lax.optimization_barrier(of_values + tangents[1])):
+        zero = lax.optimization_barrier(zero)
+        terms.append(jnp.where(y > zero, term, 0))
+    return y, functools.reduce(lax.add, terms)
+
+
+@jax.custom_jvp
+def relu(x: Array) -> Array:
+    """Its gradient reads the result, which the next layer keeps anyway, so `x` is never stored."""
+    return jnp.maximum(x, 0)
+
+
+@relu.defjvp
+def _relu_derivative(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    y = lax.optimization_barrier(relu(*primals))
+    return y, jnp.where(y > 0, tangents[0], 0)

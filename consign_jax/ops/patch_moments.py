@@ -1,0 +1,72 @@
+"""The moments of a convolution's output, found from its input before it runs.
+
+The first convolution's output is the largest array of a step, and its input is small and needs no gradient. With the
+moments known, the batch norm folds into the weights. The output is then written once, and no norm goes over it.
+"""
+
+import functools
+import itertools
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from consign_jax.ops.convolution import CHANNEL_GROUP
+from consign_jax.ops.normalization import Moments, widened
+
+# Outputs along a tile's side. Larger tiles overlap less, and give more products that no patch needs.
+_TILE_OUTPUTS = 8
+# Sums are kept apart for every so many frames, which bounds their rounding error.
+_SUMMED_FRAMES = 128
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def output_moments(
+    x: Float[Array, "R T H W C"], mask: Bool[Array, "R T"], kernel: Float[Array, "k k C O"], stride: int
+) -> Moments:
+    """Those of `spatial_conv(x, kernel, stride)`. Masked frames of `x` must be zero."""
+    size, outputs = len(kernel), [-(-length // stride) for length in x.shape[2:4]]
+    side = math.gcd(_TILE_OUTPUTS, *outputs)
+    tiles = _tiles(x, [count // side for count in outputs], side * stride, (side - 1) * stride + size, size // 2)
+    sums, products = _sums_and_products(tiles)
+    # Every patch of a tile is a square of it, so the patches' sums are sums of squares of the tiles'.
+    for axis in range(2):
+        corners = [(slice(None),) * axis + (slice(start, start + size),) for start in range(0, side * stride, stride)]
+        sums = functools.reduce(lax.add, (sums[corner] for corner in corners))
+        products = functools.reduce(lax.add, (products[(*at, *(slice(None),) * (2 - axis), *at)] for at in corners))
+    weights = widened(kernel).reshape(sums.size, -1)
+    count = mask.sum(dtype=jnp.float32) * math.prod(outputs)
+    projected = jnp.matmul(products.reshape(sums.size, -1), weights, precision="highest")
+    mean, square = ((y * weights).sum(0) / jnp.maximum(count, 1) for y in (sums.reshape(-1, 1), projected))
+    return Moments(mean, square, count)
+
+
+def _tiles(x: Array, counts: list[int], step: int, span: int, margin: int) -> Float[Array, "R T h w span span C"]:
+    """Squares that start `step` apart. Each is a sum of padded slices of the frames, which XLA makes one kernel."""
+    zero, reach = jnp.zeros((), x.dtype), (span - 1) // step
+    edges = [
+        (margin, (count + reach) * step - margin - has, 0) for count, has in zip(counts, x.shape[2:4], strict=True)
+    ]
+    padded = lax.pad(x, zero, [(0, 0, 0), (0, 0, 0), *edges, (0, 0, 0)])
+    blocks = padded.reshape(*x.shape[:2], counts[0] + reach, step, counts[1] + reach, step, -1).swapaxes(3, 4)
+    parts = []
+    for down, across in itertools.product(range(reach + 1), repeat=2):
+        places = [(block * step, span - (block + 1) * step, 0) for block in (down, across)]
+        part = blocks[:, :, down : down + counts[0], across : across + counts[1]]
+        parts.append(lax.pad(part, zero, [(0, 0, 0)] * 4 + places + [(0, 0, 0)]))
+    return functools.reduce(lax.add, parts)
+
+
+def _sums_and_products(tiles: Array) -> tuple[Float[Array, "span span C"], Float[Array, "span span C span span C"]]:
+    """Over all tiles. Ones fill the last group of channels, so that one matrix product gives both."""
+    (rows, frames), shape = tiles.shape[:2], tiles.shape[4:]
+    values = math.prod(shape)
+    groups = tiles.reshape(rows, frames // math.gcd(frames, _SUMMED_FRAMES), -1, values)
+    groups = jnp.pad(groups, [(0, 0)] * 3 + [(0, CHANNEL_GROUP - values % CHANNEL_GROUP)], constant_values=1)
+    wide = jnp.promote_types(tiles.dtype, jnp.float32)
+    gram = jnp.einsum("rgnk,rgnl->rgkl", groups, groups, preferred_element_type=wide, precision="highest").sum((0, 1))
+    # Or XLA would sum the groups again for each slice that is taken.
+    gram = lax.optimization_barrier(gram)
+    return gram[-1, :values].reshape(shape), gram[:values, :values].reshape(*shape, *shape)
