@@ -10,6 +10,8 @@ from helpers import untrained_model
 
 import consign_jax
 from consign_jax.config import Preprocessing
+from consign_jax.ops.resampling import planes_of
+from consign_jax.pipeline import loader
 from consign_jax.pipeline.extract import Recording, as_record
 from consign_jax.pipeline.framing import Box
 from consign_jax.pipeline.jpeg import decode_frame, encode_frame
@@ -33,7 +35,7 @@ MODELS = {
 
 
 @pytest.mark.parametrize("kind", MODELS)
-def test_an_exported_function_takes_any_length_and_matches_the_model(kind, tmp_path, consign):
+def test_an_exported_function_takes_any_length_and_matches_the_model(kind, tmp_path, consign, monkeypatch):
     is_video, random = kind == "translator", np.random.default_rng(0)
     inputs = (
         {"stored_size": (10, 8), "keypoint_count": None} if is_video else {"stored_size": None, "keypoint_count": 133}
@@ -45,7 +47,7 @@ def test_an_exported_function_takes_any_length_and_matches_the_model(kind, tmp_p
 
     records = []
     for length in (1, 14):
-        frames = [encode_frame(random.integers(60, 196, (8, 10, 3), np.uint8)) for _ in range(length)]
+        frames = [encode_frame(random.integers(0, 256, (8, 10, 3), np.uint8)) for _ in range(length)]
         keypoints = random.uniform(-3, 40, (length, 133, 3)).astype(np.float32)
         given = {"frames": np.stack(list(map(decode_frame, frames)))} if is_video else {"keypoints": keypoints}
         np.savez(tmp_path / f"in{length}.npz", **given)
@@ -53,14 +55,18 @@ def test_an_exported_function_takes_any_length_and_matches_the_model(kind, tmp_p
         records.append(as_record(Recording(length, frames, placed, None), settings))
     subprocess.run([sys.executable, "-c", ALONE], cwd=tmp_path, check=True)
 
+    # OpenCV rounds its colours to whole levels, so the model is given those colours and not the JPEG's own planes.
+    def planes(stored):
+        for luma, chroma in (planes_of(decode_frame(data)[None, None]) for data in stored):
+            yield [np.asarray(luma[0, 0]), *np.asarray(chroma[0, 0])]
+
+    monkeypatch.setattr(loader, "decode_planes", planes)
     heads = network.card.architecture.ensemble_heads
-    # OpenCV rounds its colours to whole levels, and the model's own way from JPEG does not.
-    tolerance = 2e-2 if is_video else 2e-4
     reading = network.read(records, [1, 14], heads)
     for index, length in enumerate((1, 14)):
         outputs = np.load(tmp_path / f"outin{length}.npz")
         for head in heads:
-            np.testing.assert_allclose(outputs[head], reading.glosses.log_probs(head)[index], atol=tolerance)
+            np.testing.assert_allclose(outputs[head], reading.glosses.log_probs(head)[index], atol=2e-4)
         if is_video:
             expected = reading.texts.decode(network.card.text_decoding)[index].tokens
             assert tuple(outputs["tokens"][:4][outputs["tokens"][:4] > 0]) == expected

@@ -172,7 +172,7 @@ def test_a_non_finite_step_changes_neither_weights_nor_optimizer(poisoned):
     optimizer, mesh = make_optimizer(OptimizerConfig()), mesh_for(1)
     step = make_step(loss, optimizer, mesh)
     state = initial_state({"params": {"weight": np.float32(2)}, "batch_stats": {"mean": np.float32(0)}}, optimizer)
-    state = flattened(state, lambda path: 1.0, mesh)
+    state = flattened(jax.device_get(state), lambda path: 1.0, mesh)
     state, _ = step(state, Batch(None, np.ones(1, np.float32)), random_key(0), 0.1, None)
     before = unflattened(state)
     after = unflattened(step(state, Batch(None, np.zeros(1, np.float32)), random_key(0), 0.1, None)[0])

@@ -49,6 +49,7 @@ class MaskedBatchNorm(nn.Module):
                 self.mean.value += rate * (mean - self.mean.value)
                 self.var.value += rate * (var * seen.positions / jnp.maximum(seen.positions - 1, 1) - self.var.value)
         gain = self.scale * jax.lax.rsqrt(var + self.epsilon)
+        # Or XLA would repeat this arithmetic in every large kernel, and no two of those would be compiled as one.
         return jax.lax.optimization_barrier((gain, self.bias - mean * gain))
 
 

@@ -34,8 +34,8 @@ class Separable(nn.Module):
     size: int = 3
     stride: int = 1
     momentum: float = 0.9
-    reads_pixels: bool = False
-    pooled: bool = False
+    reads_pixels: bool = False  # whether it is a network's first block
+    pooled: bool = False  # as in ConvUnit
 
     @nn.compact
     def __call__(self, x: Array | Heatmaps, mask: Bool[Array, "R T"], *, train: bool) -> Normalized:
@@ -55,7 +55,7 @@ class Mixed(nn.Module):
 
     widths: tuple[int, ...]
     momentum: float = 0.9
-    pooled: bool = False
+    pooled: bool = False  # as in ConvUnit
 
     @nn.compact
     def __call__(self, x: Array, mask: Bool[Array, "R T"], *, train: bool) -> list[Normalized]:

@@ -1,4 +1,7 @@
-"""Batch norm and ReLU over maps. They cost more memory traffic than the convolutions do, so each pass is counted."""
+"""Batch norm and ReLU over maps. They cost more memory traffic than the convolutions do, so each pass is counted.
+
+The derivatives are written forward, in the form whose transpose is the backward pass that we want, so `jax.jvp` works.
+"""
 
 import functools
 import math
@@ -41,6 +44,7 @@ def _sums(x: Array, mask: Array, pooled: bool) -> Float[Array, "2 C"]:
         parts = [x[:, :, down::2, across::2] for down in range(2) for across in range(2)]
     wide = list(map(widened, parts))
     totals = (functools.reduce(lax.add, terms) for terms in (wide, [y * y for y in wide]))
+    # Without the barrier, XLA would fuse the stack into one of the sums, and give the other a pass of its own.
     by_frame = jnp.stack(lax.optimization_barrier([total.sum(_pixel_axes(x)) for total in totals]), 2)
     return zero_padding(by_frame, mask).sum((0, 1))
 

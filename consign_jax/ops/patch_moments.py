@@ -66,7 +66,7 @@ def _sums_and_products(tiles: Array) -> tuple[Float[Array, "span span C"], Float
     groups = tiles.reshape(rows, frames // math.gcd(frames, _SUMMED_FRAMES), -1, values)
     groups = jnp.pad(groups, [(0, 0)] * 3 + [(0, CHANNEL_GROUP - values % CHANNEL_GROUP)], constant_values=1)
     wide = jnp.promote_types(tiles.dtype, jnp.float32)
-    gram = jnp.einsum("rgnk,rgnl->rgkl", groups, groups, preferred_element_type=wide, precision="highest").sum((0, 1))
+    gram = jnp.einsum("rgnk,rgnl->rgkl", groups, groups, preferred_element_type=wide).sum((0, 1))
     # Or XLA would sum the groups again for each slice that is taken.
     gram = lax.optimization_barrier(gram)
     return gram[-1, :values].reshape(shape), gram[:values, :values].reshape(*shape, *shape)

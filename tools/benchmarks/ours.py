@@ -163,6 +163,11 @@ def loader() -> dict[str, Any]:
     }
 
 
+def memory() -> dict[str, Any]:
+    Training(ModelConfig(remat=True)).start()
+    return {"gib": peak_gib()}
+
+
 def peak_gib() -> float:
     statistics = jax.devices()[0].memory_stats()
     return statistics["peak_bytes_in_use"] / 2**30 if statistics else work.process_peak_gib()

@@ -2,7 +2,7 @@
 
 field: float32, eager, clips padded to the longest.
 eager: float32, eager, no padding, fused Adam, and the faster of the two memory layouts.
-best: bfloat16 on a GPU, channels-last, torch.compile, fused Adam, no padding.
+best: half precision on a GPU, channels-last, torch.compile, fused Adam, no padding.
 """
 
 import json
@@ -17,6 +17,7 @@ from benchmarks import work
 from consign_jax.ops.cpu import keep_freed_memory
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+HALF = torch.float16 if DEVICE == "cuda" and torch.cuda.get_device_capability()[0] < 8 else torch.bfloat16
 
 
 def make_batch(lengths: list[int], padded: bool, stride: int) -> dict[str, torch.Tensor]:
@@ -56,9 +57,10 @@ def make_run(name: str, form: str, channels_last: bool) -> tuple[Callable[[], No
     model.to(DEVICE).train(name != "inference").set_layout(channels_last)
     optimizer = torch.optim.Adam(model.parameters(), 1e-4, (0.9, 0.998), weight_decay=1e-3, fused=form != "field")
     forward = torch.compile(model) if form == "best" else model
+    scaler = torch.amp.GradScaler(DEVICE, enabled=form == "best" and HALF is torch.float16)
 
     def step() -> None:
-        with torch.autocast(DEVICE, torch.bfloat16, enabled=form == "best" and DEVICE == "cuda"):
+        with torch.autocast(DEVICE, HALF, enabled=form == "best" and DEVICE == "cuda"):
             log_probs, loss = forward(batch)
         if name == "inference":
             log_probs.cpu()
@@ -66,8 +68,9 @@ def make_run(name: str, form: str, channels_last: bool) -> tuple[Callable[[], No
         # All heads go through CTC as one batch.
         heads, by_clip = len(log_probs), log_probs.flatten(1, 2)[:, batch["index"]].flatten(0, 1).transpose(0, 1)
         targets = (batch["labels"].repeat(heads, 1), batch["steps"].repeat(heads), batch["label_lengths"].repeat(heads))
-        (loss + torch.nn.functional.ctc_loss(by_clip, *targets, reduction="sum") / len(lengths)).backward()
-        optimizer.step()
+        scaler.scale(loss + torch.nn.functional.ctc_loss(by_clip, *targets, reduction="sum") / len(lengths)).backward()
+        scaler.step(optimizer)
+        scaler.update()
         optimizer.zero_grad()
 
     def run() -> None:

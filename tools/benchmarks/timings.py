@@ -7,7 +7,7 @@ from typing import Any
 from benchmarks.processes import Failed, measure
 
 STEPS = ("train_rgb", "train_heatmap", "train_joint", "train_translation")
-ROWS = (*STEPS, "inference", "loader", "epoch", "beam_search", "ctc_loss", "first_step")
+ROWS = (*STEPS, "inference", "loader", "epoch", "beam_search", "ctc_loss", "first_step", "memory")
 
 
 class Timings:
@@ -66,6 +66,9 @@ class Timings:
             self._measure("ours", "first_step", cache=f"{self._cache}/first_step")["seconds"] for _ in range(2)
         )
         return {"ours": cold, "unit": "s cold", "cached_seconds": cached}
+
+    def _memory(self) -> dict[str, Any]:
+        return {"ours": self._measure("ours", "memory")["gib"], "unit": "GiB at the peak, recomputing activations"}
 
     def _measure(self, module: str, *arguments: str, cache: str | None = None) -> dict[str, Any]:
         left = self._deadline and max(0.0, self._deadline - time.monotonic())
