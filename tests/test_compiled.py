@@ -74,6 +74,15 @@ def test_a_step_moves_and_holds_no_more_than_it_did(card, row, tmp_path):
 
 
 @pytest.mark.long
+def test_eight_cards_share_the_work_of_the_papers_batch_and_gather_only_sequences(tmp_path):
+    need(estimates.has_compiler(), "JAX's CUDA plugin (make gpu-compiler)")
+    found = estimates.our_estimate("h100", "train_rgb", str(tmp_path), 8, str(tmp_path))
+    assert found["teraflop"] < 7.8 / 7 and found["gib"] < 2, found
+    gathered = re.findall(r"\[([\d,]+)\]\S*\)? all-(?:gather|to-all)", (tmp_path / "train_rgb.hlo").read_text())
+    assert_gathers_no_pixels(gathered)
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("row", ["train_joint", "train_translation"])
 def test_a_steps_gradient_lowers_for_a_tpu_with_nothing_that_is_slow_there(row):
     task, shape = ours.make_task(work.MODELS[row], "bfloat16"), work.batch_shape(work.MODELS[row], quick=False)

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from consign_jax.config import AugmentConfig, ModelConfig, Preprocessing
 from consign_jax.ops.augment import disturb_keypoints, random_view, view_flow, view_frames, view_joints, view_points
+from consign_jax.ops.devices import whole_rows
 from consign_jax.ops.heatmaps import Heatmaps, gaussian_heatmaps
 from consign_jax.ops.packing import clip_positions, clip_slots, per_position
 from consign_jax.ops.pose_features import skeleton_features, track_features
@@ -33,7 +34,7 @@ def model_inputs(
     augmentation: tuple[Array, AugmentConfig] | None = None,
 ) -> Inputs:
     """`augmentation` is a random key and its settings."""
-    slots = clip_slots(batch.starts, batch.lengths, batch.row_frames)
+    slots = whole_rows(clip_slots(batch.starts, batch.lengths, batch.row_frames))
     view, points, joints = None, batch.points, batch.joints
     if augmentation is not None:
         key, settings = augmentation

@@ -45,9 +45,14 @@ def batch_shardings(mesh: Mesh) -> Any:
     return Batch._make(by_time if name in _SPLIT_IN_TIME else by_rows for name in Batch._fields)
 
 
+def stretches_of_a_row() -> int:
+    """How many devices share each row in the program that is being traced."""
+    return jax.sharding.get_abstract_mesh().shape.get(_TIME, 1)
+
+
 def whole_rows(x: Array) -> Array:
     """Where a backbone ends. Attention and scans read all of a row, which is small by then, so it is gathered once."""
-    if jax.sharding.get_abstract_mesh().shape.get(_TIME, 1) == 1:
+    if stretches_of_a_row() == 1:
         return x
     return jax.lax.with_sharding_constraint(x, PartitionSpec(_ROWS))
 

@@ -14,6 +14,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from consign_jax.ops.convolution import CHANNEL_GROUP
+from consign_jax.ops.devices import stretches_of_a_row
 from consign_jax.ops.normalization import Moments, widened
 
 # Outputs along a tile's side. Larger tiles overlap less, and give more products that no patch needs.
@@ -63,7 +64,8 @@ def _sums_and_products(tiles: Array) -> tuple[Float[Array, "span span C"], Float
     """Over all tiles. Ones fill the last group of channels, so that one matrix product gives both."""
     (rows, frames), shape = tiles.shape[:2], tiles.shape[4:]
     values = math.prod(shape)
-    groups = tiles.reshape(rows, frames // math.gcd(frames, _SUMMED_FRAMES), -1, values)
+    on_one_device = frames // math.gcd(frames, stretches_of_a_row())
+    groups = tiles.reshape(rows, frames // math.gcd(on_one_device, _SUMMED_FRAMES), -1, values)
     groups = jnp.pad(groups, [(0, 0)] * 3 + [(0, CHANNEL_GROUP - values % CHANNEL_GROUP)], constant_values=1)
     wide = jnp.promote_types(tiles.dtype, jnp.float32)
     gram = jnp.einsum("rgnk,rgnl->rgkl", groups, groups, preferred_element_type=wide).sum((0, 1))
