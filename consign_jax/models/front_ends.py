@@ -35,7 +35,15 @@ class VideoFrontEnd(nn.Module):
             std = self.variable("batch_stats", "pixel_std", jnp.array, KINETICS_STD)
             x = ((x - mean.value) / std.value).astype(self.dtype)
         frozen = config.frozen_stem and not isinstance(x, Heatmaps)
-        s3d = S3D(config.s3d_width, config.s3d_depth, config.norm_momentum, frozen, bool(config.remat), name="s3d")
+        s3d = S3D(
+            config.s3d_width,
+            config.s3d_depth,
+            config.norm_momentum,
+            frozen,
+            bool(config.remat),
+            one_rate=True,
+            name="s3d",
+        )
         maps = s3d(x, slots != PADDING, train=train)
         pooled = whole_rows(maps[-1].mean((2, 3), dtype=jnp.float32))
         return dense(config.width, self.dtype, name="project")(pooled), maps

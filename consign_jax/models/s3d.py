@@ -13,7 +13,7 @@ from consign_jax.ops.forms import forms
 from consign_jax.ops.heatmaps import Heatmaps
 from consign_jax.ops.normalization import Normalized
 from consign_jax.ops.packing import zero_padding
-from consign_jax.ops.pooling import Window, max_pool
+from consign_jax.ops.pooling import Window, first_maximum, max_pool
 
 # Widths of a Mixed block: pointwise; pointwise then separable, twice; pointwise after the pool.
 _BLOCK3 = ((64, 96, 128, 16, 32, 32), (128, 128, 192, 32, 96, 64))
@@ -79,8 +79,9 @@ class Mixed(nn.Module):
         ]
 
 
-def _joined(branches: Sequence[Normalized]) -> Array:
-    return jnp.concatenate([branch.relu() for branch in branches], -1)
+def _joined(branches: Sequence[Normalized], halved: bool = False) -> Array:
+    maps = [branch.relu() for branch in branches]
+    return jnp.concatenate([first_maximum((x[:, ::2], x[:, 1::2])) if halved else x for x in maps], -1)
 
 
 class S3D(nn.Module):
@@ -95,6 +96,7 @@ class S3D(nn.Module):
     momentum: float = 0.9
     frozen_stem: bool = False  # block 1 keeps its statistics
     remat: bool = False
+    one_rate: bool = False  # all three maps come at T/4, the first two as the maxima of pairs of frames
 
     @nn.compact
     def __call__(
@@ -113,7 +115,7 @@ class S3D(nn.Module):
         block3 = self._mixed("block3", _BLOCK3[-self.depth[0] :], y, mask, train)
         y = jnp.concatenate([pooled_relu(branch, HALVING, _HALVING_TIME) for branch in block3], -1)
         block4 = self._mixed("block4", _BLOCK4[-self.depth[1] :], y, mask[:, ::2], train)
-        return block2.relu(), _joined(block3), _joined(block4)
+        return _joined([block2], self.one_rate), _joined(block3, self.one_rate), _joined(block4)
 
     @nn.nowrap
     def _mixed(

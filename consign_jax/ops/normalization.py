@@ -38,14 +38,16 @@ def moments(x: Float[Array, "R T ... C"], mask: Bool[Array, "R T"], pooled: bool
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
 def _sums(x: Array, mask: Array, pooled: bool) -> Float[Array, "2 C"]:
     """Of the values and of their squares."""
-    parts = [x]
+    parts, pixels = [x], tuple(range(2, x.ndim - 1))
     if pooled and x.shape[2] % 2 == x.shape[3] % 2 == 0:
         # XLA puts a sum in the pool's kernel if what it sums has the pool's shape.
         parts = [x[:, :, down::2, across::2] for down in range(2) for across in range(2)]
     wide = list(map(widened, parts))
     totals = (functools.reduce(lax.add, terms) for terms in (wide, [y * y for y in wide]))
-    # Without the barrier, XLA would fuse the stack into one of the sums, and give the other a pass of its own.
-    by_frame = jnp.stack(lax.optimization_barrier([total.sum(_pixel_axes(x)) for total in totals]), 2)
+    # Without the barrier, XLA would fuse what follows into one of the sums, and give the other a pass of its own.
+    sums, squares = lax.optimization_barrier([total.sum(pixels) for total in totals])
+    # A stack would be one more kernel.
+    by_frame = jnp.where(jnp.arange(2)[:, None] == 0, sums[:, :, None], squares[:, :, None])
     return zero_padding(by_frame, mask).sum((0, 1))
 
 
@@ -54,10 +56,6 @@ def _sums_derivative(pooled: bool, primals: tuple[Array, Array], tangents: tuple
     (x, mask), change = primals, widened(zero_padding(tangents[0], primals[1]))
     axes = tuple(range(x.ndim - 1))
     return _sums(x, mask, pooled), jnp.stack([change.sum(axes), 2 * (widened(x) * change).sum(axes)])
-
-
-def _pixel_axes(x: Array) -> tuple[int, ...]:
-    return tuple(range(2, x.ndim - 1))
 
 
 class Normalized(NamedTuple):
@@ -98,15 +96,9 @@ def _scaled_derivative(primals: tuple[Normalized], tangents: tuple[Normalized]) 
 
 
 def _changes(x: Normalized, change: Normalized) -> list[Array]:
-    """What the gain's, the shift's and the values' changes each add to the result's.
-
-    Spreading the factors frame by frame makes their gradients sums by frame, and then one small sum for both.
-    """
-    both = jnp.broadcast_to(jnp.stack([change.gain, change.shift]), (*x.mask.shape, 2, len(x.gain)))
-    gain, shift = (
-        jnp.expand_dims(part, _pixel_axes(x.values)) for part in lax.optimization_barrier(jnp.unstack(both, axis=2))
-    )
-    terms = (widened(x.values) * gain, jnp.broadcast_to(shift, x.values.shape), widened(change.values) * x.gain)
+    """What the gain's, the shift's and the values' changes each add to the result's."""
+    shift = jnp.broadcast_to(change.shift, x.values.shape)
+    terms = (widened(x.values) * change.gain, shift, widened(change.values) * x.gain)
     return [term.astype(x.values.dtype) for term in terms]
 
 

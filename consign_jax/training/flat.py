@@ -15,6 +15,8 @@ from consign_jax.types import AnyArray, Variables
 Path = tuple[str, ...]
 # The factor on a parameter's learning rate, by its path.
 Rate = Callable[[Path], float]
+# XLA would join more than 128 in two passes.
+_ARRAYS_IN_A_VECTOR = 128
 
 
 class _Group(NamedTuple):
@@ -26,7 +28,7 @@ class _Group(NamedTuple):
 
 @struct.dataclass
 class Flat:
-    """A nested dict of arrays, as one vector for each rate. NumPy's arrays stay on the host."""
+    """A nested dict of arrays, as vectors that each have one rate. NumPy's arrays stay on the host."""
 
     vectors: tuple[AnyArray, ...]
     groups: tuple[_Group, ...] = struct.field(pytree_node=False)
@@ -37,14 +39,12 @@ class Flat:
         by_rate: dict[float, dict[Path, AnyArray]] = {}
         for path, x in sorted(flatten_dict(tree).items()):
             by_rate.setdefault(rate(path), {})[path] = x
-        groups = [
-            _Group(factor, tuple(part), tuple(x.shape for x in part.values()), outputs_first)
-            for factor, part in by_rate.items()
-        ]
-        vectors = [
-            _library(part).concatenate([_in_stored_order(x, outputs_first).ravel() for x in part.values()])
-            for part in by_rate.values()
-        ]
+        groups, vectors = [], []
+        for factor, arrays in by_rate.items():
+            for first in range(0, len(arrays), _ARRAYS_IN_A_VECTOR):
+                paths, part = zip(*list(arrays.items())[first : first + _ARRAYS_IN_A_VECTOR], strict=True)
+                groups.append(_Group(factor, paths, tuple(x.shape for x in part), outputs_first))
+                vectors.append(_library(part).concatenate([_in_stored_order(x, outputs_first).ravel() for x in part]))
         return cls(tuple(vectors), tuple(groups))
 
     def tree(self) -> Variables:
