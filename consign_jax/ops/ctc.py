@@ -12,7 +12,7 @@ from consign_jax.types import BLANK
 # Stands for log 0. A true -inf would make the gradient of logaddexp NaN.
 IMPOSSIBLE = -1e30
 # On a GPU, each turn of a loop launches several kernels besides those of its steps.
-_UNROLLED_STEPS = 8
+_UNROLLED_STEPS = 16
 
 
 def ctc_loss(

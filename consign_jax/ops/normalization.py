@@ -31,12 +31,12 @@ def widened(x: Array) -> Array:
 def moments(x: Float[Array, "R T ... C"], mask: Bool[Array, "R T"], pooled: bool = False) -> Moments:
     """If `x` is also `pooled` to half its height and width, the two share a pass."""
     count = mask.sum(dtype=jnp.float32) * math.prod(x.shape[2:-1])
-    mean, square = _sums(x, mask, pooled) / jnp.maximum(count, 1)
+    mean, square = (total / jnp.maximum(count, 1) for total in _sums(x, mask, pooled))
     return Moments(mean, square, count)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
-def _sums(x: Array, mask: Array, pooled: bool) -> Float[Array, "2 C"]:
+def _sums(x: Array, mask: Array, pooled: bool) -> tuple[Array, ...]:
     """Of the values and of their squares."""
     parts, pixels = [x], tuple(range(2, x.ndim - 1))
     if pooled and x.shape[2] % 2 == x.shape[3] % 2 == 0:
@@ -45,17 +45,15 @@ def _sums(x: Array, mask: Array, pooled: bool) -> Float[Array, "2 C"]:
     wide = list(map(widened, parts))
     totals = (functools.reduce(lax.add, terms) for terms in (wide, [y * y for y in wide]))
     # Without the barrier, XLA would fuse what follows into one of the sums, and give the other a pass of its own.
-    sums, squares = lax.optimization_barrier([total.sum(pixels) for total in totals])
-    # A stack would be one more kernel.
-    by_frame = jnp.where(jnp.arange(2)[:, None] == 0, sums[:, :, None], squares[:, :, None])
-    return zero_padding(by_frame, mask).sum((0, 1))
+    by_frame = jnp.stack(lax.optimization_barrier([total.sum(pixels) for total in totals]), 2)
+    return jnp.unstack(zero_padding(by_frame, mask).sum((0, 1)))
 
 
 @_sums.defjvp
-def _sums_derivative(pooled: bool, primals: tuple[Array, Array], tangents: tuple) -> tuple[Array, Array]:
+def _sums_derivative(pooled: bool, primals: tuple[Array, Array], tangents: tuple) -> tuple[tuple[Array, ...], ...]:
     (x, mask), change = primals, widened(zero_padding(tangents[0], primals[1]))
     axes = tuple(range(x.ndim - 1))
-    return _sums(x, mask, pooled), jnp.stack([change.sum(axes), 2 * (widened(x) * change).sum(axes)])
+    return _sums(x, mask, pooled), (change.sum(axes), 2 * (widened(x) * change).sum(axes))
 
 
 class Normalized(NamedTuple):
