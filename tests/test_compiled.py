@@ -18,10 +18,10 @@ from consign_jax.training.state import random_key
 
 # A little above what JAX 0.10.2 gives: GB moved, GiB of memory and kernels.
 LIMITS = {
-    ("h100", "train_rgb"): (74, 10.3, 1600),
-    ("h100", "train_heatmap"): (30, 5.3, 1550),
-    ("h100", "train_joint"): (119, 17.5, 3500),
-    ("h100", "train_translation"): (78, 10.5, 1150),
+    ("h100", "train_rgb"): (73.5, 10.3, 1500),
+    ("h100", "train_heatmap"): (27.5, 5.3, 1500),
+    ("h100", "train_joint"): (116, 17.5, 3500),
+    ("h100", "train_translation"): (77.5, 10.5, 1100),
     ("t4", "train_joint"): (160, 9.9, 4500),
 }
 PROGRAM = """

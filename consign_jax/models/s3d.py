@@ -1,6 +1,7 @@
 """S3D blocks 1 to 4 (Xie et al., 2018) over packed rows."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -39,12 +40,8 @@ class Separable(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array | Heatmaps, mask: Bool[Array, "R T"], *, train: bool) -> Normalized:
-        space, time = (
-            ConvUnit(
-                self.features, over, self.size, self.stride, self.momentum, over == "time" and self.pooled, name=over
-            )
-            for over in ("space", "time")
-        )
+        space = ConvUnit(self.features, "space", self.size, self.stride, self.momentum, name="space")
+        time = ConvUnit(self.features, "time", self.size, self.stride, self.momentum, self.pooled, name="time")
         if self.reads_pixels and forms().folds_first_norm and not isinstance(x, Heatmaps):
             return time(space.folded(x, mask, train=train), mask, train=train)
         return time(space(x, mask, train=train).relu(), mask, train=train)
@@ -59,23 +56,18 @@ class Mixed(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, mask: Bool[Array, "R T"], *, train: bool) -> list[Normalized]:
-        plain, reduced1, wide1, reduced2, wide2, pooled = self.widths
+        plain, reduced1, wide1, reduced2, wide2, after_pool = self.widths
         # Stored once, and so is its gradient. XLA would rather work both out again for each branch.
         x = lax.optimization_barrier(x)
-        entry = ConvUnit(plain + reduced1 + reduced2, momentum=self.momentum, pooled=self.pooled, name="entry")(
-            x, mask, train=train
-        )
+        shared: dict[str, Any] = {"momentum": self.momentum, "pooled": self.pooled}
+        entry = ConvUnit(plain + reduced1 + reduced2, **shared, name="entry")(x, mask, train=train)
         branch0, branch1, branch2 = entry.split([plain, plain + reduced1])
         branch3 = max_pool(x, Window((3, 3, 3), (1, 1, 1), rectified=True))
         return [
             branch0,
-            Separable(wide1, momentum=self.momentum, pooled=self.pooled, name="branch1")(
-                branch1.relu(), mask, train=train
-            ),
-            Separable(wide2, momentum=self.momentum, pooled=self.pooled, name="branch2")(
-                branch2.relu(), mask, train=train
-            ),
-            ConvUnit(pooled, momentum=self.momentum, pooled=self.pooled, name="branch3")(branch3, mask, train=train),
+            Separable(wide1, **shared, name="branch1")(branch1.relu(), mask, train=train),
+            Separable(wide2, **shared, name="branch2")(branch2.relu(), mask, train=train),
+            ConvUnit(after_pool, **shared, name="branch3")(branch3, mask, train=train),
         ]
 
 
@@ -123,12 +115,8 @@ class S3D(nn.Module):
     ) -> list[Normalized]:
         branches: list[Normalized] = []
         for index, widths in enumerate(blocks):
-            block = Mixed(
-                tuple(map(self._scaled, widths)),
-                self.momentum,
-                name == "block3" and index == len(blocks) - 1,
-                name=f"{name}_{index}",
-            )
+            is_pooled = name == "block3" and index == len(blocks) - 1
+            block = Mixed(tuple(map(self._scaled, widths)), self.momentum, is_pooled, name=f"{name}_{index}")
             branches = run_block(block, _joined(branches) if branches else x, mask, train, self.remat)
         return branches
 

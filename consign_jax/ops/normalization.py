@@ -50,7 +50,7 @@ def _sums(x: Array, mask: Array, pooled: bool) -> tuple[Array, ...]:
 
 
 @_sums.defjvp
-def _sums_derivative(pooled: bool, primals: tuple[Array, Array], tangents: tuple) -> tuple[tuple[Array, ...], ...]:
+def _sums_derivative(pooled: bool, primals: tuple[Array, Array], tangents: tuple) -> tuple[tuple, tuple]:
     (x, mask), change = primals, widened(zero_padding(tangents[0], primals[1]))
     axes = tuple(range(x.ndim - 1))
     return _sums(x, mask, pooled), (change.sum(axes), 2 * (widened(x) * change).sum(axes))

@@ -1,5 +1,6 @@
 """Keypoints from video, by MediaPipe Holistic. It runs on this machine and sends nothing."""
 
+import functools
 import importlib.metadata
 from collections.abc import Sequence
 from contextlib import closing
@@ -90,13 +91,10 @@ def _extract(frames: dict[Clip, int], data: DataConfig, alternatives: str = "") 
         except UserError as error:
             raise UserError(f"{error}\n{alternatives}".strip()) from error
         # Hosts and runs that share the files each take the clips that no other has begun, then wait for the rest.
-        done, failures = attempt_each(
-            lambda c: _write_once(c, bundle, data, wait=False), list(frames), "keypoints", data.workers
-        )
+        trying, waiting = (functools.partial(_write_once, bundle=bundle, data=data, wait=w) for w in (False, True))
+        done, failures = attempt_each(trying, list(frames), "keypoints", data.workers)
         if busy := [clip for clip, is_written in done.items() if not is_written]:
-            failures |= attempt_each(
-                lambda c: _write_once(c, bundle, data, wait=True), busy, "keypoints", data.workers
-            )[1]
+            failures |= attempt_each(waiting, busy, "keypoints", data.workers)[1]
     return failures
 
 
