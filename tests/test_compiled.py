@@ -22,7 +22,7 @@ LIMITS = {
     ("h100", "train_heatmap"): (27.5, 5.3, 1500),
     ("h100", "train_joint"): (116, 17.5, 3500),
     ("h100", "train_translation"): (77.5, 10.5, 1100),
-    ("t4", "train_joint"): (160, 9.9, 4500),
+    ("t4", "train_joint"): (152, 8.0, 4550),
 }
 PROGRAM = """
 %sums (p: bf16[8,100]) -> f32[8] {

@@ -121,7 +121,7 @@ def _flops(step: _Instruction, body: _Computation) -> float:
     if step.opcode == "dot" or target.startswith("__cublas"):
         summed = _numbers(step.attribute(r'lhs_contracting_dim\w+"?[=:].([^}\]]*)'))
         return 2 * math.prod(step.shape) * math.prod(body[step.operands[0]].shape[axis] for axis in summed)
-    if not target.startswith("__cudnn$conv"):
+    if step.opcode != "convolution" and not target.startswith("__cudnn$conv"):
         return 0
     first, second = (body[name].shape for name in step.operands[:2])
     output, kernel = step.shape, second
@@ -129,7 +129,9 @@ def _flops(step: _Instruction, body: _Computation) -> float:
         output = first
     elif target.endswith("BackwardFilter"):
         output, kernel = second, step.shape
-    return 2 * math.prod(output) * math.prod(kernel) / kernel[step.attribute(r"dim_labels=\w+_(\w+)->").index("o")]
+    products = math.prod(output) * math.prod(kernel) / kernel[step.attribute(r"dim_labels=\w+_(\w+)->").index("o")]
+    # Later versions of XLA write a strided input gradient as a convolution over zeros, which cuDNN skips.
+    return 2 * products / math.prod(_numbers(step.attribute(r"lhs_dilate=([\dx]+)")))
 
 
 def _numbers(text: str) -> list[int]:
