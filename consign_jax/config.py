@@ -34,12 +34,24 @@ def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
     return bounds
 
 
+def _pair(text: str) -> str:
+    if "=" not in text:
+        raise ValueError("each entry has the form NAME=VALUE")
+    return text
+
+
+def as_mapping(pairs: tuple[str, ...]) -> dict[str, str]:
+    return {name.strip(): value.strip() for name, _, value in (pair.partition("=") for pair in pairs)}
+
+
 Range = Annotated[tuple[PositiveFloat, PositiveFloat], AfterValidator(_ordered)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 PathText = Annotated[str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)]
 Size = tuple[PositiveInt, PositiveInt]  # width, height
 S3DDepth = tuple[Annotated[int, Field(ge=1, le=2)], Annotated[int, Field(ge=1, le=5)]]
+FrameRate = Annotated[float, Field(gt=0, le=1000)]
+Pairs = tuple[Annotated[str, AfterValidator(_pair)], ...]
 Width = Annotated[int, Field(gt=0, multiple_of=2)]
 
 
@@ -62,9 +74,15 @@ class DataConfig(Settings):
     landmarker: PathText | None = None
     gloss_tier: str | None = None
     text_tier: str | None = None
+    media: Pairs = ()  # PARTICIPANT=FILE, for ELAN documents that link several videos
+    columns: Pairs = ()  # OURS=THEIRS
+    gloss_separator: Annotated[str, Field(min_length=1)] | None = None
+    convert_keypoints: bool = True
+    allow_leaks: bool = False
     how_to_get: str = ""
     synthetic: SyntheticConfig = SyntheticConfig()
-    fps: Annotated[float, Field(gt=0, le=1000)] | None = None
+    fps: FrameRate | None = None
+    file_fps: FrameRate | None = None
     frame_size: Size | None = None
     dev_share: Annotated[float, Field(gt=0, lt=1)] = 0.1
     cache: PathText | None = None
@@ -198,6 +216,7 @@ class WeightsConfig(Settings):
     s3d: PathText | None = None
     resnet: PathText | None = "imagenet"
     start_from: PathText | None = None
+    keep_vocabulary: bool = True
 
 
 class AugmentConfig(Settings):
@@ -338,6 +357,7 @@ class Preprocessing(Settings):
     keypoint_count: PositiveInt | None  # None when no stream reads keypoints
     feature_count: PositiveInt | None = None  # None when no stream reads precomputed features
     flow: FlowMethod | None = None  # if set, optical flow is stored in place of the frames
+    file_fps: PositiveFloat | None = None  # of files that state no rate, if that is not `fps`
 
     @property
     def aspect(self) -> float:

@@ -1,7 +1,7 @@
 """The errors that users see without a traceback."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 _MOST_LISTED = 50
@@ -9,6 +9,8 @@ _MEMORY_ADVICE = (
     "Stop other programs that use it. On a GPU, let JAX take more than its usual three quarters with "
     "XLA_PYTHON_CLIENT_MEM_FRACTION=0.95, or run on the CPU with JAX_PLATFORMS=cpu."
 )
+# How the running command spells the settings of `data`.
+_spellings: dict[str, str] = {}
 
 
 class UserError(Exception):
@@ -40,6 +42,20 @@ def memory_explained(advice: str | None = None) -> Iterator[None]:
         if not is_out_of_memory(error) or (advice is None and isinstance(error, UserError)):
             raise
         raise UserError(f"The device ran out of memory. {advice or _MEMORY_ADVICE}") from error
+
+
+def option(setting: str) -> str:
+    """The name under which the user can give a setting of `data`, for a message's remedy."""
+    return _spellings.get(setting, f"data.{setting}")
+
+
+@contextmanager
+def options_spelled(spellings: Mapping[str, str]) -> Iterator[None]:
+    _spellings.update(spellings)
+    try:
+        yield
+    finally:
+        _spellings.clear()
 
 
 def missing_extra(extra: str, job: str) -> UserError:

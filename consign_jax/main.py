@@ -5,8 +5,8 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from consign_jax.cli.arguments import parse_arguments
-from consign_jax.errors import Interrupted, UserError, memory_explained
+from consign_jax.cli.arguments import option_spellings, parse_arguments
+from consign_jax.errors import Interrupted, UserError, memory_explained, options_spelled
 from consign_jax.progress import show_log
 
 
@@ -16,7 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         show_log()
         # Only the verb's own module loads, so that `score` starts at once and never imports JAX.
         module = importlib.import_module(f"consign_jax.cli.{arguments.module}")
-        with memory_explained():
+        with memory_explained(), options_spelled(option_spellings(arguments)):
             return getattr(module, arguments.verb)(arguments) or 0
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)

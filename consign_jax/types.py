@@ -21,6 +21,7 @@ DEFAULT_FPS = 25.0
 HOLISTIC, WHOLEBODY, TWO_HANDS = SKELETON_LAYOUTS = (543, 133, 42)
 
 ProtocolName = Literal["plain", "sclite", "phoenix14", "phoenix14t", "signjoey", "signjoey14"]
+ScoreFormat = Literal["lines", "tab", "kaldi", "trn", "bar", "ctm", "stm", "table"]
 Precision = Literal["float32", "bfloat16", "float16"]
 # NumPy on the host, JAX on the device.
 AnyArray = Any
@@ -57,7 +58,7 @@ class Batch(NamedTuple):
     label_lengths: AnyArray = None  # [R, M]
     tokens: AnyArray = None  # [R, M, N] of the text
     token_lengths: AnyArray = None  # [R, M]
-    flow: AnyArray = None  # [R, T, H, W, 2] uint8, as pipeline/flow.py stores it
+    flow: AnyArray = None  # [R, T, H, W, 2] uint8, as recordings/flow.py stores it
     speeds: AnyArray = None  # [R, M] the clip's own frames for each of these; by default 1
     offsets: AnyArray = None  # [R, M] where in its clip a window starts; by default 0
 

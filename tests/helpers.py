@@ -133,6 +133,14 @@ def sequence_probabilities(log_probs):
     return dict(totals)
 
 
+def ffmpeg(*arguments):
+    """Returns the file that it wrote."""
+    need(shutil.which("ffmpeg"), "ffmpeg")
+    Path(arguments[-1]).parent.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["ffmpeg", "-v", "error", *map(str, arguments)], check=True)
+    return arguments[-1]
+
+
 def write_counting_video(path, frames, fps=25, size=(32, 24)):
     """Frame i is a flat grey of 4 * i."""
     writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"FFV1"), fps, size)

@@ -8,8 +8,8 @@ from consign_jax import UserError
 from consign_jax.config import DataConfig
 from consign_jax.corpora.source import open_corpus
 from consign_jax.pipeline import cache
-from consign_jax.pipeline.extract import extract
 from consign_jax.pipeline.survey import survey
+from consign_jax.recordings.sources import extract
 
 
 @pytest.fixture

@@ -56,7 +56,7 @@ def test_the_full_label_files_give_the_published_counts_from_any_level(
     report = audit(corpus, DataConfig())
     assert (list(report["clips"].values()), list(report["gloss_tokens"].values())[1:]) == (clips, tokens)
     assert (report["glosses"], corpus.protocol, corpus.problems) == (glosses, name, ())
-    assert sum("does not exist" in problem["message"] for problem in report["problems"]) == sum(clips)
+    assert [len(x["rows"]) for x in report["problems"] if "does not exist" in x["message"]] == [sum(clips)]
 
 
 def test_a_config_picks_its_corpus_from_the_archive_and_refuses_another(annotations, tmp_path):

@@ -106,7 +106,7 @@ def test_alignment_follows_the_best_path(labels):
 
 def test_a_spike_has_its_steps_and_its_highest_probability():
     sure = pytest.approx(np.exp(6) / (np.exp(6) + 3), abs=1e-4)
-    assert find_spikes((1, 2), spikes([0, 1, 1, 0, 2]), offset=10) == [(1, 11, 13, sure), (2, 14, 15, sure)]
+    assert find_spikes((1, 2), spikes([0, 1, 1, 0, 2])) == [(1, 1, 3, sure), (2, 4, 5, sure)]
 
 
 def test_wer_counts_over_the_whole_corpus():

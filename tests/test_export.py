@@ -12,10 +12,12 @@ import consign_jax
 from consign_jax.config import Preprocessing
 from consign_jax.ops.resampling import planes_of
 from consign_jax.pipeline import loader
-from consign_jax.pipeline.extract import Recording, as_record
-from consign_jax.pipeline.framing import Box
-from consign_jax.pipeline.jpeg import decode_frame, encode_frame
-from consign_jax.pipeline.layouts import positions
+from consign_jax.recordings.frames import heatmap_centres
+from consign_jax.recordings.framing import Box
+from consign_jax.recordings.jpeg import decode_frame, encode_frame
+from consign_jax.recordings.layouts import joints, positions
+from consign_jax.recordings.records import Record
+from consign_jax.types import FEATURES
 
 ALONE = """
 import sys, pathlib, jax, numpy as np
@@ -52,7 +54,7 @@ def test_an_exported_function_takes_any_length_and_matches_the_model(kind, tmp_p
         given = {"frames": np.stack(list(map(decode_frame, frames)))} if is_video else {"keypoints": keypoints}
         np.savez(tmp_path / f"in{length}.npz", **given)
         placed = Box.fitting((50, 40), 1.25).place(positions(keypoints))
-        records.append(as_record(Recording(length, frames, placed, None), settings))
+        records.append(Record(length, frames, heatmap_centres(placed, settings), joints(placed)))
     subprocess.run([sys.executable, "-c", ALONE], cwd=tmp_path, check=True)
 
     # OpenCV rounds its colours to whole levels, so the model is given those colours and not the JPEG's own planes.
@@ -62,13 +64,13 @@ def test_an_exported_function_takes_any_length_and_matches_the_model(kind, tmp_p
 
     monkeypatch.setattr(loader, "decode_planes", planes)
     heads = network.card.architecture.ensemble_heads
-    reading = network.read(records, [1, 14], heads)
+    reading = network.outputs(records, [1, 14], [*heads, FEATURES])
     for index, length in enumerate((1, 14)):
         outputs = np.load(tmp_path / f"outin{length}.npz")
         for head in heads:
-            np.testing.assert_allclose(outputs[head], reading.glosses.log_probs(head)[index], atol=2e-4)
+            np.testing.assert_allclose(outputs[head], reading[head][index], atol=2e-4)
         if is_video:
-            expected = reading.texts.decode(network.card.text_decoding)[index].tokens
+            expected = network.text_search(reading[FEATURES]).decode(network.card.text_decoding)[index].tokens
             assert tuple(outputs["tokens"][:4][outputs["tokens"][:4] > 0]) == expected
     weights = safetensors.numpy.load_file(tmp_path / "exported/weights.safetensors")
     np.testing.assert_array_equal(

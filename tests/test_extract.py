@@ -6,12 +6,12 @@ from helpers import write_counting_video
 from consign_jax import UserError
 from consign_jax.config import Preprocessing
 from consign_jax.corpora.corpus import Clip
-from consign_jax.files import video
+from consign_jax.files import video, video_file
 from consign_jax.files.video import Span
-from consign_jax.pipeline import layouts, timing
-from consign_jax.pipeline.extract import extract
-from consign_jax.pipeline.jpeg import decode_frame
-from consign_jax.pipeline.records import Record
+from consign_jax.recordings import layouts, timing
+from consign_jax.recordings.jpeg import decode_frame
+from consign_jax.recordings.records import Record
+from consign_jax.recordings.sources import extract
 
 BOTH = Preprocessing(fps=10, frame_size=(32, 24), stored_size=(16, 12), keypoint_count=2)
 FRAMES, POINTS = BOTH.model_copy(update={"keypoint_count": None}), BOTH.model_copy(update={"stored_size": None})
@@ -87,7 +87,6 @@ def test_another_aspect_is_cropped_not_squashed_and_colours_are_rgb(tmp_path):
         (np.full((9, 2, 2), 5.0), "have 9 frames, but .*avi has 10"),
         (np.full((10, 3, 2), 5.0), "has 3 points a frame, where 2 are expected"),
         (np.full((10, 4), 5.0), r"has shape \(10, 4\)"),
-        (np.full((10, 2, 2), 0.5), "must be in pixels"),
         (np.full((10, 2, 2), 500.0), "outside the 32x24 frame"),
         (np.array([{"runs": "code"}]), "cannot be read as a .npy array"),
     ],
@@ -101,7 +100,7 @@ def test_keypoints_that_do_not_match_their_video_are_refused(tmp_path, keypoints
 def test_a_video_that_was_cut_short_is_refused(tmp_path):
     file = write_counting_video(tmp_path / "a.avi", 60, 10, (320, 240))
     file.write_bytes(file.read_bytes()[: file.stat().st_size * 2 // 3])
-    with pytest.raises(UserError, match="is damaged"):
+    with pytest.raises(UserError, match="is cut short"):
         extract(Clip("a", file), FRAMES)
 
 
@@ -113,7 +112,7 @@ def test_a_span_past_the_recording_is_refused(tmp_path, span, message):
         extract(Clip("a", write_counting_video(tmp_path / "a.avi", 10, 10), span=span), FRAMES)
 
 
-@pytest.mark.parametrize(("module", "limit"), [(timing, "MAX_CLIP_FRAMES"), (video, "MAX_FRAME_SIDE")])
+@pytest.mark.parametrize(("module", "limit"), [(timing, "MAX_CLIP_FRAMES"), (video_file, "MAX_FRAME_SIDE")])
 def test_a_video_past_a_limit_is_refused(tmp_path, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 9)
     with pytest.raises(UserError, match=r"(longer than|limit is) 9"):

@@ -67,7 +67,32 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(checkpoints, logged, s
     spoil(checkpoints / "1")
     with pytest.raises(UserError, match="Every checkpoint"):
         Checkpoints(checkpoints).restore(noise(0))
-    assert (checkpoints / "1").exists()
+    assert (checkpoints / "1").exists() and len(list(checkpoints.glob("damaged/2-*/arrays"))) == 1
+
+
+@pytest.mark.parametrize("error", [OSError(5, "Input/output error"), ValueError("UNAVAILABLE: Error reading a file")])
+@pytest.mark.parametrize("failures", [1, 2])
+def test_a_fault_in_reading_costs_no_checkpoint(checkpoints, monkeypatch, error, failures):
+    saved, errors = Checkpoints(checkpoints), [error] * failures
+    restore = saved._manager.restore
+
+    def failing(*arguments, **options):
+        if errors:
+            raise errors.pop()
+        return restore(*arguments, **options)
+
+    monkeypatch.setattr(saved._manager, "restore", failing)
+    if failures > 1:
+        with pytest.raises(UserError, match=r"could not be read.*It is as it was"):
+            saved.restore(noise(0))
+    assert saved.restore(noise(0))[1] == {"step": 2}
+
+
+@pytest.mark.parametrize("like", [{"x": np.zeros(5, np.float32)}, {**noise(0), "y": np.zeros(5)}, {"y": noise(0)["x"]}])
+def test_a_changed_model_is_not_called_damage(checkpoints, like):
+    with pytest.raises(UserError, match="is whole, but has other arrays"):
+        Checkpoints(checkpoints).restore(like)
+    assert sorted(path.name for path in checkpoints.iterdir()) == ["1", "2"]
 
 
 def test_a_run_whose_data_worker_died_resumes_to_the_same_weights(small_corpus, tmp_path, monkeypatch, logged):

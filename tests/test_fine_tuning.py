@@ -1,18 +1,22 @@
 """Runs that start from another run's weights or features."""
 
+import jax
 import numpy as np
 import pytest
-from helpers import TINY_CONFIG, assert_trees_close
+from helpers import TINY_CONFIG, assert_trees_close, configure, normal, plain_card, random_variables, untrained_model
 
 import consign_jax
 from consign_jax import UserError
-from consign_jax.config import DataConfig
+from consign_jax.config import AugmentConfig, DataConfig, ModelConfig, Preprocessing, TranslationConfig
 from consign_jax.config_file import resolve_config
 from consign_jax.corpora.source import open_corpus
 from consign_jax.corpora.synthetic.corpus import Sentence, write_corpus
 from consign_jax.inference.features import write_features
+from consign_jax.models.inputs import Inputs
 from consign_jax.storage.checkpoints import load_variables
 from consign_jax.storage.model_folder import load_model
+from consign_jax.training.start import starting_point
+from consign_jax.training.tasks.translation import Translation
 
 # With no learning to speak of, a run ends with the weights that it started from.
 STILL = {"stages.keypoints.learning_rate": "1e-12", "stages.keypoints.epochs": "1", "decoding.beam_widths": "0"}
@@ -35,18 +39,16 @@ def other_corpus(tmp_path):
     return write_corpus(tmp_path / "corpus", [Sentence(["HAIL", "SUN"][: 1 + i % 2]) for i in range(6)], (48, 40))
 
 
-def test_fine_tuning_keeps_the_weights_and_sizes_and_takes_a_new_vocabulary(source, other_corpus, tmp_path):
+def test_fine_tuning_keeps_the_weights_and_sizes_and_adds_to_the_vocabulary(source, other_corpus, tmp_path):
     results = train(other_corpus, tmp_path / "run", {**STILL, "weights.start_from": source, "model.width": 64})
     (old_card, old, _), (card, new, _) = load_model(source), load_model(tmp_path / "run")
-    assert (card.glosses, card.architecture, list(results["stages"])) == (
-        ("HAIL", "SUN"),
-        old_card.architecture,
-        ["keypoints"],
-    )
+    assert card.glosses == tuple(sorted(["HAIL", *old_card.glosses])) and len(old_card.glosses) > 5
+    assert (card.architecture, list(results["stages"])) == (old_card.architecture, ["keypoints"])
     before, after = (variables["params"].pop("keypoints_classifier")["kernel"] for variables in (old, new))
     assert_trees_close(new["params"], old["params"], 1e-6)
-    assert_trees_close(after[:, [0, 2]], before[:, [0, 1 + old_card.glosses.index("SUN")]], 1e-6)
-    assert np.abs(after[:, 1]).max() < 1e-6
+    hail = 1 + card.glosses.index("HAIL")
+    assert_trees_close(np.delete(after, hail, 1), before, 1e-6)
+    assert np.abs(after[:, hail]).max() < 1e-6
     with pytest.raises(UserError, match="starting weights"):
         train(other_corpus, tmp_path / "run", {**STILL, "stages.pretrain.epochs": 0})
 
@@ -82,3 +84,42 @@ def test_our_own_features_are_a_corpus_with_the_same_steps(source, small_corpus,
     results = train(manifest.parent, tmp_path / "run", {"model.streams": "features", "stages.pretrain.epochs": 0})
     assert results["stages"]["features"]["too_short"] == {}
     assert len(consign_jax.load(tmp_path / "run").features(written.features)) == len(features)
+
+
+def test_a_model_without_cmra_stays_without(tmp_path):
+    settings = Preprocessing(fps=25, frame_size=(8, 8), stored_size=None, keypoint_count=133)
+    folder = untrained_model(tmp_path / "model", settings, streams=("heatmap", "keypoints"), cmra=False)
+    config = configure(None, model__streams="heatmap,keypoints", weights__start_from=folder)
+    assert config.model.cmra and not starting_point(config)[0].model.cmra
+
+
+@pytest.mark.parametrize(
+    ("rate", "momentum", "moving"), [(0, 0.9, {"feed_forward_2d"}), (1, 0.5, {"feed_forward_2d", "resnet"})]
+)
+def test_resnets_statistics_follow_its_rate_and_the_momentum(rate, momentum, moving):
+    def changes(momentum):
+        model = ModelConfig(
+            translator="spatio_temporal",
+            encoder={"resnet_width": 0.1, "resnet_layers": 1},
+            image_size=16,
+            width=8,
+            norm_momentum=momentum,
+        )
+        card = plain_card(
+            model,
+            Preprocessing(fps=25, frame_size=(8, 8), stored_size=(8, 8), keypoint_count=None),
+            glosses=("A",),
+            tokens=("a",),
+        )
+        task = Translation(card, AugmentConfig(), np.float32, TranslationConfig(backbone_rate=rate), list)
+        inputs = Inputs(np.zeros((1, 2), int), normal(1, 2, 16, 16, 3))
+        variables = random_variables(lambda key: task.encoder.init(key, inputs, train=False))
+        apply = jax.jit(
+            lambda x: task.encoder.apply(x, inputs, train=True, rngs=jax.random.key(0), mutable="batch_stats")
+        )
+        moves = jax.tree.map(np.subtract, apply(variables)[1]["batch_stats"], variables["batch_stats"])
+        return {name: np.concatenate(jax.tree.leaves(x)) for name, x in moves.items()}
+
+    found, whole = changes(momentum), changes(0)
+    assert {name for name, x in found.items() if x.any()} == moving
+    assert_trees_close(found, {name: (1 - momentum) * x for name, x in whole.items()}, 1e-4)

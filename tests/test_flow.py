@@ -8,10 +8,10 @@ import pytest
 from consign_jax.config import AugmentConfig, ModelConfig, Preprocessing
 from consign_jax.models.inputs import model_inputs
 from consign_jax.ops.augment import random_view, view_flow, view_points
-from consign_jax.pipeline.flow import decode_flow, encoded_flow
 from consign_jax.pipeline.loader import Collator
 from consign_jax.pipeline.plan import BatchShape, Piece
-from consign_jax.pipeline.records import Record
+from consign_jax.recordings.flow import decode_flow, encoded_flow
+from consign_jax.recordings.records import Record
 
 WIDTH, HEIGHT, STEP = 96, 64, (3, -2)
 # In half frames.

@@ -79,11 +79,13 @@ def test_glosses_join_their_sentence_or_else_run_to_a_pause(tmp_path):
     assert found == [("AB", "Ab.", (0.9, 2)), ("CD", "", (3, 3.9)), ("E", "", (6, 6.4))]
     assert (clips[0].video, clips[0].signer) == (tmp_path / "a b.mp4", "07") and read_segments(file) == [(1, 2)]
 
-    document.add_tier("LH-IDGloss")
+    document.add_tier("RH-IDGloss (second opinion)")
+    document.rename_tier("RH-IDGloss", "RH-IDGloss (first opinion)")
+    document.add_annotation("RH-IDGloss (second opinion)", 0, 100, "A")
     document.to_file(str(file))
     with pytest.raises(UserError, match=r"a\.eaf: has several gloss tiers"):
         open_corpus(file).raise_problems()
-    assert len(open_corpus(file, DataConfig(gloss_tier="RH-IDGloss")).clips) == 3
+    assert len(open_corpus(file, DataConfig(gloss_tier="*first*")).clips) == 3
     file.write_text("<ANNOTATION_DOCUMENT")
     with pytest.raises(UserError, match="cannot be read as an ELAN document"):
         open_corpus(file).raise_problems()

@@ -15,11 +15,11 @@ from helpers import REPOSITORY, TINY_CONFIG, curve, run, start
 
 from consign_jax.config import DataConfig
 from consign_jax.corpora.source import open_corpus
-from consign_jax.pipeline import landmarks
-from consign_jax.pipeline.jpeg import encode_frame
+from consign_jax.pipeline import extraction
 from consign_jax.pipeline.loader import Collator
 from consign_jax.pipeline.plan import BatchShape, Piece
-from consign_jax.pipeline.records import Record
+from consign_jax.recordings.jpeg import encode_frame
+from consign_jax.recordings.records import Record
 from consign_jax.training import hosts
 from consign_jax.types import Share
 
@@ -126,19 +126,19 @@ def test_hosts_that_share_no_cache_keep_keypoints_in_the_workdir(tmp_path, monke
 def test_hosts_share_out_the_keypoint_extraction(small_corpus, tmp_path, monkeypatch):
     written, both_began = [], threading.Barrier(2, timeout=60)
 
-    def write(clip, bundle, data):
+    def write(clip, bundle, data, crop):
         written.append(clip.id)
         if len(written) <= 2:
             both_began.wait()
         clip.keypoints.touch()
 
-    monkeypatch.setattr(landmarks, "load_bundle", lambda data: b"")
-    monkeypatch.setattr(landmarks, "native_log_hidden", contextlib.nullcontext)
-    monkeypatch.setattr(landmarks, "_write_landmarks", write)
+    monkeypatch.setattr(extraction, "load_bundle", lambda data: b"")
+    monkeypatch.setattr(extraction, "native_log_hidden", contextlib.nullcontext)
+    monkeypatch.setattr(extraction, "_write_landmarks", write)
     corpus = open_corpus(small_corpus)
 
     def extract_as_a_host(_):
-        clips = landmarks.with_landmarks(corpus, DataConfig(workers=1), tmp_path).clips
+        clips = extraction.with_landmarks(corpus, DataConfig(workers=1), tmp_path).clips
         return all(clip.keypoints.exists() for clip in clips)
 
     with ThreadPoolExecutor(2) as pool:

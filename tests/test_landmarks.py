@@ -4,17 +4,19 @@ import json
 
 import numpy as np
 import pytest
-from helpers import need_module, run, write_counting_video
+from helpers import ffmpeg, need_module, run, write_counting_video
 
 from consign_jax import UserError
 from consign_jax.config import DataConfig, Preprocessing
 from consign_jax.corpora.corpus import Clip
 from consign_jax.corpora.source import open_corpus
-from consign_jax.files.arrays import open_keypoints
 from consign_jax.files.downloads import Download
+from consign_jax.files.folders import KeypointFolder
+from consign_jax.files.keypoints import open_keypoints
 from consign_jax.files.video import frame_times
-from consign_jax.pipeline import landmarks, layouts
-from consign_jax.pipeline.extract import extract
+from consign_jax.pipeline import extraction
+from consign_jax.recordings import layouts
+from consign_jax.recordings.sources import extract
 
 
 @pytest.fixture
@@ -67,15 +69,15 @@ def test_a_long_extraction_first_gives_its_estimate_and_the_alternatives(small_c
 
     need_module("mediapipe")
     monkeypatch.setattr(Download, "fetch", offline)
-    monkeypatch.setattr(landmarks, "_FRAMES_PER_SECOND", 0.01)
+    monkeypatch.setattr(extraction, "_FRAMES_PER_SECOND", 0.01)
     with pytest.raises(UserError, match="no network"):
-        landmarks.with_landmarks(open_corpus(small_corpus), DataConfig(cache=tmp_path))
+        extraction.with_landmarks(open_corpus(small_corpus), DataConfig(cache=tmp_path))
     assert all(fact in logged[-1] for fact in ("hours", "TwoStream's pickle", "RGB only"))
 
 
 def test_a_file_that_is_no_bundle_is_refused(bundle, small_corpus, tmp_path):
     with pytest.raises(UserError, match="is not a MediaPipe Holistic bundle"):
-        landmarks.with_landmarks(open_corpus(small_corpus), DataConfig(cache=tmp_path, landmarker=small_corpus))
+        extraction.with_landmarks(open_corpus(small_corpus), DataConfig(cache=tmp_path, landmarker=small_corpus))
 
 
 @pytest.mark.parametrize(
@@ -106,3 +108,46 @@ def test_a_pose_file_brings_its_own_rate_and_size(poses, tmp_path):
     (tmp_path / "cut.pose").write_bytes((poses / "segmentation_example.pose").read_bytes()[:5000])
     with pytest.raises(UserError, match=r"cannot be read as a \.pose file"):
         open_keypoints(tmp_path / "cut.pose")
+
+
+@pytest.fixture
+def two_people(shared_data, tmp_path):
+    """The one on the left, whom MediaPipe finds first, is hidden in frames 4 to 6."""
+    left, right = (
+        shared_data / f"how2sign/videos/{name}-rgb_front.mp4" for name in ("_5LwGjy_bY8_3-5", "_20g7MG8K1U_1-8")
+    )
+    hidden = "drawbox=c=black:t=fill:enable='between(n,4,6)'"
+    graph = f"[0]crop=256:256,scale=200:200,pad=256:256:28:56,{hidden}[a];[1]crop=256:256[b];[a][b]hstack"
+    return ffmpeg("-i", left, "-i", right, "-filter_complex", graph, "-frames:v", 14, tmp_path / "two.mp4")
+
+
+def test_one_person_is_followed_through_an_occlusion_and_a_crop_says_who(two_people, bundle, consign, tmp_path):
+    def nose(*options):
+        consign("keypoints", two_people, "--out", tmp_path, "--landmarker", bundle, "--overwrite", *options)
+        return np.load(tmp_path / "two.npy")[:, 0, 0]
+
+    followed = nose()
+    assert np.nanmax(followed) < 256 and np.isfinite(followed[[0, 3, 9, 13]]).all() and np.isnan(followed[5])
+    assert (nose("--crop", "256,0,256,256") > 256).all()
+
+
+def test_a_signer_who_is_elsewhere_after_a_cut_is_followed(shared_data, bundle, consign, tmp_path):
+    source = shared_data / "how2sign/videos/_20g7MG8K1U_1-8-rgb_front.mp4"
+    moving = "crop=256:256,pad=768:256:256:0,crop=512:256:'if(lt(n,4),0,256)':0"
+    cut = ffmpeg("-i", source, "-vf", moving, "-frames:v", 10, tmp_path / "cut.mp4")
+    consign("keypoints", cut, "--out", tmp_path, "--landmarker", bundle)
+    nose = np.load(tmp_path / "cut.npy")[:, 0, 0]
+    assert nose[3] > 256 > nose[7]
+
+
+def test_a_video_never_gets_the_keypoints_of_another_with_its_name(bundle, consign, tmp_path):
+    days = [tmp_path / f"day{n}/001.avi" for n in (1, 2)]
+    for frames, file in enumerate(days, start=2):
+        file.parent.mkdir()
+        write_counting_video(file, frames)
+    options = ["--landmarker", bundle, "--out"]
+    consign("keypoints", days[0], *options, tmp_path / "apart")
+    assert "not known to come from" in consign("keypoints", days[1], *options, tmp_path / "apart", status=2).err
+    consign("keypoints", *days, *options, tmp_path / "together")
+    folder = KeypointFolder(tmp_path / "together")
+    assert [len(np.load(folder.of(file))) for file in days] == [2, 3] and folder.of(days[1]).parent.name == "day2"

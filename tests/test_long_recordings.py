@@ -13,17 +13,20 @@ from hypothesis import strategies as st
 
 import consign_jax
 from consign_jax import UserError
-from consign_jax.config import ModelConfig, Preprocessing
+from consign_jax.config import DataConfig, ModelConfig, Preprocessing
+from consign_jax.corpora.source import open_corpus
 from consign_jax.corpora.synthetic.corpus import Sentence, write_corpus
 from consign_jax.decoding.ensemble import Decoder
+from consign_jax.evaluation.scoring import Scorer
 from consign_jax.files import video
 from consign_jax.files.video import Span
 from consign_jax.inference import continuous
 from consign_jax.inference.continuous import ContinuousReader, live_delay
+from consign_jax.inference.recognizer import Recognizer
 from consign_jax.inference.sentences import AtPauses, AtSegments
 from consign_jax.inference.transcript import Spike, time_glosses
 from consign_jax.metrics.wer import word_error_rate
-from consign_jax.pipeline.feed import Frame
+from consign_jax.recordings.frames import Frame
 
 SIGNS = ["SUN", "RAIN", "COLD", "WIND", "SNOW"] * 6
 FEATURES = Preprocessing(fps=20, frame_size=(1, 1), stored_size=None, keypoint_count=None, feature_count=1)
@@ -33,7 +36,7 @@ CARD = plain_card(ModelConfig(streams=("features",)), FEATURES, glosses=tuple("A
 class Wavering:
     """A network that puts each sign's spike up to a step early or late, anew in each window."""
 
-    card, one_row = CARD, staticmethod(lambda frames: frames)
+    card, row_of = CARD, staticmethod(lambda frames: frames)
 
     def __init__(self, labels, seed):
         self.spikes, self.random = {3 + 5 * i: label for i, label in enumerate(labels)}, np.random.default_rng(seed)
@@ -42,7 +45,7 @@ class Wavering:
     def frames(self):
         for index in range(self.length):
             self.seen = index
-            yield Frame(7 + index / 20, None, None, np.array([index]), 0)
+            yield Frame(7 + index / 20, features=np.array([index]))
 
     def outputs(self, records, lengths, heads, row_frames):
         assert lengths[0] <= row_frames and records[0].features[0, 0] % 4 == 0
@@ -61,7 +64,10 @@ def test_no_sign_is_lost_or_doubled_at_a_seam(labels, seed):
     network = Wavering(labels, seed)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(continuous, "_PIECE_STEPS", 50)
-        glosses = ContinuousReader(network, network.frames()).transcribe()
+        pieces = list(ContinuousReader(network, network.frames()).pieces(["features"]))
+    glosses = [
+        timed for piece in pieces for timed in Recognizer._glosses(SimpleNamespace(card=CARD, network=network), piece)
+    ]
     assert [timed.gloss for timed in glosses] == [CARD.glosses[label - 1] for label in labels]
     for timed, step in zip(glosses, network.spikes, strict=True):
         assert timed.start <= 7 + (step + 0.5) / 5 <= timed.end
@@ -108,7 +114,7 @@ def test_memory_does_not_grow_with_the_recording(model, recording, tmp_path, mon
     peaks = []
     for repeats in (2, 2, 10):
         np.save(tmp_path / "long.npy", np.tile(np.load(recording[1]), (repeats, 1, 1)))
-        monkeypatch.setattr("consign_jax.pipeline.feed._CHECKED_ROWS", 50)
+        monkeypatch.setattr("consign_jax.files.keypoints._SAMPLE_FRAMES", 50)
         tracemalloc.start()
         model.transcribe(tmp_path / "long.npy")
         peaks.append(tracemalloc.get_traced_memory()[1])
@@ -160,14 +166,14 @@ def test_the_camera_prints_glosses_as_they_come(keypoint_run, recording, consign
     monkeypatch.setattr("consign_jax.files.camera.time", SimpleNamespace(perf_counter=lambda: next(clock) / 25))
 
     class Tracker:
-        __call__, close = (lambda self, time, image: next(keypoints)), (lambda self: None)
+        __call__, close = (lambda self, time, image, region: next(keypoints)), (lambda self: None)
 
-    monkeypatch.setattr("consign_jax.inference.intake.Intake._landmarker", lambda self: Tracker())
+    monkeypatch.setattr("consign_jax.inference.intake.Intake._tracker", lambda self: Tracker())
     assert consign("transcribe", keypoint_run, "--camera").out.split()[:4] == SIGNS[:4]
 
 
 def sentences(splitter, motions):
-    frames = [Frame(index / 10, None, None, None, motion) for index, motion in enumerate(motions)]
+    frames = [Frame(index / 10, motion=motion) for index, motion in enumerate(motions)]
     found = [*itertools.chain.from_iterable(map(splitter.push, frames)), *splitter.finish()]
     return [(round(10 * part[0].time), round(10 * part[-1].time) + 1) for part in found]
 
@@ -195,3 +201,24 @@ def test_given_segments_may_overlap_and_must_lie_in_the_recording():
     ]
     with pytest.raises(UserError, match="ends before the segment at 6 s"):
         sentences(AtSegments([Span(6, 7)], 10), [0] * 50)
+
+
+@pytest.mark.parametrize("rest", [0, 150])
+def test_evaluate_reads_a_long_clip_as_transcribe_does(model, recording, tmp_path, monkeypatch, rest):
+    monkeypatch.setattr(continuous, "_PIECE_STEPS", 60)
+    random, keypoints = np.random.default_rng(0), np.load(recording[1])
+    # Shuffled stretches make the model unsure, so that other windows would give other glosses.
+    parts = [keypoints[start : start + 5] for start in random.integers(0, len(keypoints) - 5, 150)]
+    np.save(tmp_path / "a.npy", np.concatenate([*parts[:70], keypoints[:1].repeat(rest, 0), *parts[70:]]))
+    heard = str(model.transcribe(tmp_path / "a.npy"))
+    (tmp_path / "m.csv").write_text(f"keypoints,gloss\na.npy,{heard}\n")
+    clips = model.prepare(open_corpus(tmp_path / "m.csv"), DataConfig())
+    assert Scorer(model.network, clips, "plain").rows[0]["gloss"] == heard and len(heard.split()) > 10
+
+
+def test_evaluate_holds_the_outputs_of_only_a_few_clips(model, small_corpus, monkeypatch):
+    clips = model.prepare(open_corpus(small_corpus), DataConfig())
+    whole, held, outputs = Scorer(model.network, clips, "plain").report(), [], model.network.outputs
+    monkeypatch.setattr("consign_jax.inference.network._HELD_BYTES", 10_000)
+    monkeypatch.setattr(model.network, "outputs", lambda x, *rest: held.append(len(x)) or outputs(x, *rest))
+    assert Scorer(model.network, clips, "plain").report() == whole and max(held) < len(clips) / 3

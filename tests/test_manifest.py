@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from consign_jax import UserError
+from consign_jax.config import DataConfig
 from consign_jax.corpora.source import open_corpus
 from consign_jax.files import text as text_files
 from consign_jax.files.video import Span
@@ -54,6 +55,13 @@ SAVED_AS = {
     "decomposed accents": unicodedata.normalize("NFD", CLEAN),
     "clock times": CLEAN.replace("1.5,62", "0:01.5,00:01:02"),
     "other columns": CLEAN.replace("id,", "note,note,id,").replace("\n00", "\nx,y,00"),
+    "other names": CLEAN.replace(
+        "video,gloss,text,signer,split,start,end", "VideoPath,Glosses,Sentence,Signer ID,x,t_begin,stop (s)"
+    ),
+    "milliseconds": CLEAN.replace("start,end", "start_ms,end_ms").replace("1.5,62", "1500,62000"),
+    "lists": CLEAN.replace("ÄRGER 你好", "\"['ÄRGER', '你好']\"").replace(",NA,", ",['NA'],"),
+    "NumPy's lists": CLEAN.replace("ÄRGER 你好", "['\\xc4RGER' '你好']").replace(",NA,", ",['NA'],"),
+    "slashes": CLEAN.replace("ÄRGER 你好", "ÄRGER/你好/").replace(",NA,", ",NA/,"),
     "short rows": CLEAN.replace("dev,,", "dev"),
     "JSON Lines": "\n".join(json.dumps(dict(zip(HEADER, row, strict=True))) for row in ROWS).replace('"1.5"', "1.5"),
 }
@@ -85,6 +93,10 @@ def test_quotes_in_an_unquoted_tab_file_are_text(tmp_path):
         (CLEAN.replace("Hello", '"Hello').replace("None", 'None"'), "row 2: a quotation mark runs on"),
         (CLEAN.replace("v/b.mp4", ""), "row 3: names neither"),
         (CLEAN.replace("video", "file"), "no header with a 'video' or a 'keypoints'"),
+        (CLEAN.replace("start", "first_start_frame"), "'first_start_frame' looks like 'start'.*data.columns start="),
+        (CLEAN.replace("end", "duration"), "'duration' looks like 'end'"),
+        (CLEAN.replace("split", "splt").replace("dev", "2"), "'splt' looks like 'split'"),
+        (CLEAN.replace("ÄRGER 你好", "HE/SHE"), "1 of 2 gloss cells hold '/'"),
         ("video,gloss\n", "lists no clips"),
         ('{"video": "a.mp4"}\n{"video": ', "row 2: cannot be read as JSON"),
     ],
@@ -125,3 +137,47 @@ def test_a_split_carries_only_its_own_problems(tmp_path):
     (tmp_path / "manifest.csv").write_text("video,gloss,split\na.mp4,,train\nb.mp4,B,test\n")
     corpus = open_corpus(tmp_path).needing_glosses()
     assert (len(corpus.only("train").problems), len(corpus.only("test").problems)) == (1, 0)
+
+
+def test_any_column_can_be_named_or_left_out_and_a_look_alike_is_mentioned(tmp_path, logged):
+    (tmp_path / "m.csv").write_text("Take\tSTART\tEND\tsinger\tWhatWasSaid\nOne\t5\t9\t3\tHi.\n")
+    (tmp_path / "one.MP4").touch()
+    [clip] = open_corpus(tmp_path / "m.csv", DataConfig(columns=("video=take", "text=WhatWasSaid", "start="))).clips
+    assert (clip.video.name, clip.text, clip.span, clip.signer) == ("one.MP4", "Hi.", (0, 9), "")
+    assert "not used: the column 'singer'. To read it as 'signer', give data.columns signer=singer" in logged[-1]
+
+
+def test_a_mark_in_a_few_glosses_is_a_part_of_them_and_the_separator_can_be_given(tmp_path):
+    (tmp_path / "m.csv").write_text("video,gloss\na,HE/SHE GO\nb,I GO\n")
+    assert open_corpus(tmp_path / "m.csv").clips[0].glosses == ("HE/SHE", "GO")
+    assert open_corpus(tmp_path / "m.csv", DataConfig(gloss_separator="/")).clips[0].glosses == ("HE", "SHE_GO")
+
+
+def test_a_file_is_found_however_its_accents_are_encoded(tmp_path):
+    file = tmp_path / unicodedata.normalize("NFD", "Köln/süd.mp4")
+    file.parent.mkdir()
+    file.touch()
+    assert read(tmp_path, "video\nKöln/süd.mp4\n")[0].video == file
+
+
+def test_one_cause_gives_one_message_whose_remedy_this_verb_has(tmp_path, consign):
+    (tmp_path / "m.csv").write_text("video,gloss\n" + "".join(f"my clips/take {n}.mp4,A\n" for n in range(60)))
+    [problem] = json.loads(consign("check", tmp_path / "m.csv", "--json", status=2).out)["problems"]
+    assert "does not exist (60 times in all" in problem["message"] and problem["rows"] == list(range(2, 62))
+    (tmp_path / "m.csv").write_text("take,gloss\na,A\n")
+    assert "give --column video=NAME" in consign("check", tmp_path / "m.csv", status=2).err
+    refused = consign("prepare", "--config", "small", f"--config.data.root={tmp_path / 'm.csv'}", status=2)
+    assert "give --config.data.columns video=NAME" in refused.err
+
+
+def test_what_check_understood_is_the_same_corpus_and_no_formula(tmp_path, consign):
+    before = read(tmp_path, CLEAN.replace("Hello there", "=1+1").replace("NA", "-NA"))
+    arguments = ["check", tmp_path / "manifest.csv", "--manifest", tmp_path / "out/m.csv"]
+    consign(*arguments, status=2)
+    text = (tmp_path / "out/m.csv").read_text()
+    assert (
+        text.startswith("id,video,start,end,gloss,text,signer,split\n001,../v/a.mp4,1.500,62.000,")
+        and ",'=1+1," in text
+    )
+    assert [dataclasses.replace(clip, video=clip.video.resolve()) for clip in read(tmp_path / "out", text)] == before
+    assert "exists" in consign(*arguments, status=2).err

@@ -12,7 +12,7 @@ from consign_jax.ops.augment import disturb_keypoints, random_view, view_flow, v
 from consign_jax.ops.heatmaps import gaussian_heatmaps
 from consign_jax.ops.pose_features import skeleton_features, track_features
 from consign_jax.ops.resampling import planes_of
-from consign_jax.pipeline.jpeg import decode_frame, decode_planes, encode_frame
+from consign_jax.recordings.jpeg import decode_frame, decode_planes, encode_frame
 from consign_jax.types import Planes
 
 

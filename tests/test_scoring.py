@@ -3,6 +3,7 @@ import re
 import shutil
 import subprocess
 import sys
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from consign_jax import UserError
-from consign_jax.corpora import transcripts
+from consign_jax.corpora.pairing import pairings
+from consign_jax.corpora.transcripts import TranscriptFile
 from consign_jax.evaluation.score_files import score_files
 from consign_jax.metrics.translation import translation_scores
 from consign_jax.metrics.wer import PROTOCOLS, word_error_rate
@@ -52,9 +54,13 @@ def test_published_phoenix_scores_are_matched(shared_data, file, protocol, expec
 
 def test_published_counts_are_matched_clip_by_clip(shared_data):
     reference = shared_data / "annotations/phoenix2014/phoenix2014-groundtruth-dev.stm"
-    pairs = transcripts.paired_lines(reference, shared_data / "scoring/phoenix14-dev.raw.ctm", "gloss")
-    names = [line.split()[0].lower() for line in reference.read_text().splitlines()]
-    ours = {name: edits(r.split(), h.split(), "phoenix14") for name, r, h in zip(names, *pairs, strict=True)}
+    [paired] = pairings(
+        *(TranscriptFile(x, "gloss") for x in (reference, shared_data / "scoring/phoenix14-dev.raw.ctm"))
+    )
+    ours = {
+        line.id.lower(): edits(line.text.split(), found.split(), "phoenix14")
+        for line, found in paired.hypotheses.items()
+    }
     assert ours == sclite_report((shared_data / "scoring/phoenix14-dev.cleaned.pra").read_text())
 
 
@@ -153,12 +159,18 @@ def test_chinese_is_scored_by_character_and_signjoey_splits_only_at_spaces():
 REFERENCES = {
     "r.stm": ";; a comment\na 1 s 0.0 1.79769e+308 <O,F> A B C\nb 1 s 0 9 D E\nc 1 s 0 9 F\n",
     "r.csv": "Video;Gloss;Split;ID\nv/x.mp4;Z;train;x\nv/a.mp4;A B C;Test;a\nv/b.mp4;D E;test;b\nv/c.mp4;F;test;c\n",
+    "r.txt": "a A B C\nb D E\nc F\n\n",
+    "r.trn": "A B C (a)\nD E (b)\nF (c)\n",
+    "r.table": "name|video|start|end|speaker|orth\na|a/1/*.png|-1|-1|s|A B C\nb|b/1/*.png|-1|-1|s|D E\nc|c|-1|-1|s|F\n",
     "r.jsonl": '{"id": "a", "gloss": "A B C"}\n{"id": "b", "gloss": ["D", "E"]}\n{"id": "c", "gloss": "F"}\n',
 }
 HYPOTHESES = {
     "h.ctm": "c 1 0.0 0.1 F 0.9\nc 1 0.1 0.1 G 0.8\na 1 10.0 1 C\na 1 2.0 1 X\n\na 1 1.0 1 A\n",
     "h.jsonl": '{"id": "c", "reference": "F", "gloss": "F G"}\n{"id": "a", "gloss": "A X C"}\n',
     "h.txt": "v/c.mp4\tF G\nv/b.mp4\t\nv/a.mp4\tA X C\n",
+    "h.trimmed": "c.mp4\tF G\nb.mp4\na.mp4\tA X C\n\n",
+    "h.signjoey": "dev/c|F G\ndev/a|A X C\n",
+    "h.timed": "c 1 0.0 0.1 F\nc 1 0.1 0.1 G\na 1 0.0 1 A\na 1 2.0 1 X\na 1 3.0 1 C\n",
     "h.out": "".join(
         json.dumps({"file": f"/data/{name}.mp4", "glosses": [{"gloss": g, "start": 0} for g in glosses], "text": None})
         + "\n"
@@ -197,6 +209,10 @@ def test_plain_lines_pair_by_order_and_keep_empty_ones(tmp_path):
         ({"r.stm": "a A B C\n", "h.ctm": ""}, "row 1: expected"),
         ({"r.csv": REFERENCES["r.csv"], "h.ctm": "x 1 0 1 A\na 1 0 1 A\n"}, "several splits"),
         ({"r.csv": "id,text\na,Hello\n", "h.txt": "A\n"}, "no 'gloss' column"),
+        ({"r.stm": "a 1 s 0 9 A\n", "h.ctm": ""}, "no hypothesis for any clip.*--allow-empty"),
+        ({"r.txt": "1 A B\n2 C D\n", "h.txt": "1 A X\n2 C D\n"}, "give --format kaldi,kaldi.*--format lines,lines"),
+        ({"r.txt": "anna A B\nben C D\n", "h.txt": "anna A X\nben C D\n"}, "may be an id"),
+        ({"r.txt": "Anna a b\nBen c d\n", "h.txt": "Ben c d\nAnna a b\n"}, "may be an id"),
         ({"r.txt": "", "h.txt": ""}, "holds no references"),
         ({"r.txt": "\n", "h.txt": "A\n"}, "no words"),
         ({"r.txt": "A " * 10_001, "h.txt": "A"}, "the limit is 10,000 words"),
@@ -232,3 +248,48 @@ def test_the_score_command_never_imports_jax(tmp_path, metric):
     output = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, check=True)
     score = json.loads(output.stdout)
     assert score["protocol"] == "plain" and (score["wer"] == 0 if metric == "wer" else round(score["bleu4"]) == 100)
+
+
+@pytest.mark.parametrize(
+    ("reference", "hypothesis", "expected"),
+    [
+        ("u1 A B\nu2 C D\n", "u2 C X\nu1 A B\n", (4, 1, 0, 0)),
+        ("A B (u1)\nC D (u2)\n", "C X (u2)\n(u1)\n", (4, 1, 2, 0)),
+        ("u1 A B\nu2 C D\n", "u1\nu2\n", (4, 0, 4, 0)),
+        ("A B\nC D\n", "clip_a A B\nclip_b C X\n", (4, 1, 0, 0)),
+        ("".join(f"{n} 7 A B\n" for n in range(30)), "".join(f"{n} 7 A X\n" for n in range(30)), (90, 30, 0, 0)),
+        ("I1 HOUSE2\nYOU1 I1\n", "I1 HOUSE1\nYOU1 I1\n\n\n", (4, 1, 0, 0)),
+        ("TODAY RAIN\nNORTH SUN\n", "TODAY SUN\nNORTH SUN\n", (4, 1, 0, 0)),
+        ("id,video,gloss\n1,x/2.mp4,A B\n2,x/1.mp4,C D\n", "/data/x/1.mp4\tC D\n/data/x/2.mp4\tA B\n", (4, 0, 0, 0)),
+        ("video,gloss\nx/1.mp4,A B\ny/1.mp4,C D\n", "y\\1.mp4\tC D\nx\\1.mp4\tA B\n", (4, 0, 0, 0)),
+    ],
+)
+def test_an_id_is_never_a_word_and_a_word_never_an_id(tmp_path, reference, hypothesis, expected):
+    assert counts(score_texts(tmp_path, {"r.txt": reference, "h.txt": hypothesis})) == expected
+
+
+def test_the_remedies_work_and_missing_clips_are_counted(tmp_path, consign):
+    for name, text in {
+        "r.txt": "1 A B\n2 C D\n",
+        "h.txt": "1 A X\n2 C D\n",
+        "h.ctm": "",
+        "one.txt": "2\tC D\n",
+    }.items():
+        (tmp_path / name).write_text(text)
+
+    def score(name, *options):
+        return consign("score", "--ref", tmp_path / "r.txt", "--hyp", tmp_path / name, *options).out
+
+    assert [json.loads(score("h.txt", "--format", x, "--json"))["reference_words"] for x in ("kaldi", "lines")] == [
+        4,
+        6,
+    ]
+    assert json.loads(score("h.ctm", "--format", "kaldi", "--allow-empty", "--json"))["missing_clips"] == 2
+    assert "clips with no hypothesis: 1" in score("one.txt")
+
+
+def test_accents_score_alike_however_they_are_encoded(tmp_path):
+    text = "Für Köln früh Böen möglich .\n"
+    escaped = json.dumps({"text": unicodedata.normalize("NFD", text)})
+    for hypothesis in (unicodedata.normalize("NFD", text), escaped):
+        assert score_texts(tmp_path, {"r.txt": text, "h.txt": hypothesis}, metric="bleu")["bleu4"] == pytest.approx(100)

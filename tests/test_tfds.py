@@ -10,7 +10,7 @@ from helpers import TINY_CONFIG, need_module
 from consign_jax.config_file import resolve_config
 from consign_jax.corpora.source import open_corpus
 from consign_jax.main import main
-from consign_jax.pipeline.jpeg import decode_frame
+from consign_jax.recordings.jpeg import decode_frame
 from consign_jax.training.data import open_corpora, prepare_corpora
 
 SETTINGS = {"model.streams": "rgb,heatmap", "model.image_size": "32"}

@@ -11,8 +11,11 @@ from helpers import assert_trees_close, configure
 
 import consign_jax
 from consign_jax import UserError
+from consign_jax.config import DataConfig
+from consign_jax.corpora.source import open_corpus
 from consign_jax.corpora.synthetic.corpus import Sentence, write_corpus
-from consign_jax.files.video import sample_frames
+from consign_jax.evaluation.scoring import Scorer
+from consign_jax.files.video import Span, timed_frames
 from consign_jax.storage.checkpoints import load_variables
 
 TEXTS = {"SUN RAIN": "Sun, then <b>rain</b>!", "RAIN SUN": "Rain & then $sun$.", "COLD": "It's cold, isn't it?"}
@@ -67,7 +70,6 @@ def test_evaluate_and_score_repeat_the_scores_of_training(trained, corpus, consi
 
 
 def test_output_that_hits_the_limit_is_reported(trained, corpus, logged):
-    from consign_jax.evaluation.scoring import Scorer
     from consign_jax.inference.recognizer import Recognizer
     from consign_jax.storage.model_folder import load_model
     from consign_jax.training.data import open_corpora
@@ -79,7 +81,7 @@ def test_output_that_hits_the_limit_is_reported(trained, corpus, logged):
     assert transcript.text == "Sun," and transcript.to_dict()["sentences"][0]["cut"]
     assert "cut at 2 tokens" in logged[-1]
     clips = model.prepare(open_corpora(config).main.only("test"), config.data)
-    assert len(Scorer(model.network, clips, "plain").report(card)["cut"]) == 3
+    assert len(Scorer(model.network, clips, "plain").report()["cut"]) == 3
 
 
 def test_attention_is_drawn_with_the_tokens_as_text(trained, corpus, consign, tmp_path):
@@ -102,7 +104,7 @@ def test_the_report_shows_attention_and_text_scores(trained):
 def test_a_long_recording_is_translated_between_pauses_or_in_given_segments(trained, corpus, consign, tmp_path):
     frames, rows = [], ["start;end"]
     for index in range(3):
-        clip = [image for _, image in sample_frames(corpus.parent / f"videos/synthetic_0000{index}.mp4", 1000)]
+        clip = [image for _, image in timed_frames(corpus.parent / f"videos/synthetic_0000{index}.mp4", Span(), 25)]
         # Each sentence starts on a frame that the model's rate keeps.
         frames += clip[:1] * 50
         rows.append(f"{len(frames) / 25};{(len(frames) + len(clip)) / 25}")
@@ -119,6 +121,13 @@ def test_a_long_recording_is_translated_between_pauses_or_in_given_segments(trai
     found = consign_jax.load(trained[0]).transcribe(video).sentences
     spans = [(sentence["start"], sentence["end"]) for sentence in given["sentences"]]
     np.testing.assert_allclose([(sentence.start, sentence.end) for sentence in found], spans, atol=0.6)
+
+    (tmp_path / "m.csv").write_text("video,text\ntalk.avi,Any.\n")
+    model = consign_jax.load(trained[0])
+    [row] = Scorer(model.network, model.prepare(open_corpus(tmp_path / "m.csv"), DataConfig()), "plain").rows
+    assert row["text"] == " ".join(sentence.text for sentence in found)
+    still = model.transcribe(video, segments=[(0.2, 1.5)]).sentences
+    assert [sentence.text for sentence in still] == [""]
 
 
 def test_empty_and_overlong_text_is_reported_by_row(corpus, tmp_path, consign):

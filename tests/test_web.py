@@ -66,7 +66,7 @@ def test_an_uploaded_or_recorded_clip_plays_with_its_labels_as_text(server, webm
 
         page.click("#record")
         page.wait_for_function(
-            "() => document.querySelector('video').currentTime > 0.5 && document.querySelector('video').srcObject"
+            "() => document.querySelector('video').currentTime > 1.5 && document.querySelector('video').srcObject"
         )
         page.get_by_text("Stop").click()
         page.get_by_text("Done: recording.").wait_for()

@@ -3,23 +3,63 @@
 import argparse
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from consign_jax.files.locations import local_path
-from consign_jax.types import ProtocolName
+from consign_jax.types import ProtocolName, ScoreFormat
+
+if TYPE_CHECKING:
+    from consign_jax.config import DataConfig
 
 _OVERRIDE = "--config."
 _OVERRIDE_HELP = "Change any setting with --config.KEY=VALUE, for example --config.data.root=corpus/manifest.csv."
 _PROTOCOLS = get_args(ProtocolName)
 _RECORDING = "a video, a frame folder or a keypoint file"
 _TABLES = ("text", "markdown", "latex", "csv")
-_TIERS = ("--gloss-tier", "--text-tier")
+_TABLE = ("--column", "--gloss-separator")
+_CORPUS = ("--gloss-tier", "--text-tier", "--media", *_TABLE)
+_UNSTATED = ("--fps", "--frame-size")
+# The flag for each setting of `data`, in the verbs that take no config.
+_DATA_FLAGS = {
+    **{name: f"--{name.replace('_', '-')}" for name in ("keypoints", "landmarker", "workers", "frame_size", "media")},
+    **{name: f"--{name.replace('_', '-')}" for name in ("gloss_tier", "text_tier", "gloss_separator")},
+    **{"columns": "--column", "file_fps": "--fps"},
+}
+
+
+def _box(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"\d+(, ?\d+){3}", text):
+        raise argparse.ArgumentTypeError("give LEFT,TOP,WIDTH,HEIGHT in pixels")
+    return tuple(map(int, text.split(",")))
 
 
 def _crop(text: str) -> str | tuple[int, ...]:
-    if text != "pose" and not re.fullmatch(r"\d+(, ?\d+){3}", text):
-        raise argparse.ArgumentTypeError("give LEFT,TOP,WIDTH,HEIGHT in pixels, or pose")
-    return text if text == "pose" else tuple(map(int, text.split(",")))
+    return text if text == "pose" else _box(text)
+
+
+def _frame_rate(text: str) -> float:
+    if not 0 < float(text) <= 1000:
+        raise argparse.ArgumentTypeError("must be above 0, and at most 1000")
+    return float(text)
+
+
+def _frame_size(text: str) -> tuple[int, ...]:
+    if not (found := re.fullmatch(r"([1-9]\d*) ?[xX,] ?([1-9]\d*)", text)):
+        raise argparse.ArgumentTypeError("give WIDTHxHEIGHT in pixels, as in 1280x720")
+    return tuple(map(int, found.groups()))
+
+
+def _pairs(text: str) -> list[str]:
+    if "=" not in text:
+        raise argparse.ArgumentTypeError("give NAME=VALUE")
+    return re.split(r",(?=[^,=]+=)", text)
+
+
+def _score_formats(text: str) -> tuple[str | None, str | None]:
+    names = text.split(",")
+    if len(names) > 2 or not set(names) <= {*get_args(ScoreFormat), ""}:
+        raise argparse.ArgumentTypeError(f"give one or two of {', '.join(get_args(ScoreFormat))}")
+    return names[0] or None, names[-1] or None
 
 
 def _between(low: int, high: int) -> Callable[[str], int]:
@@ -41,10 +81,45 @@ _SHARED: dict[str, dict[str, Any]] = {
     "--format": {"choices": ("text", "json", "srt", "vtt", "eaf"), "default": "text", "help": "default: text"},
     "--out": {"metavar": "PATH", "help": "a file; or a folder, for several recordings' srt, vtt or eaf"},
     "--overwrite": {"action": "store_true", "help": "replace output files that exist"},
-    "--gloss-tier": {"help": "in ELAN files (default: the one with 'gloss' in its name)"},
-    "--text-tier": {"help": "in ELAN files (default: the one with 'text' or 'translation' in its name)"},
+    "--gloss-tier": {"help": "in ELAN files: a name, several with commas, or a pattern with * (default: by its words)"},
+    "--text-tier": {"help": "the same, for the tier of sentences"},
+    "--media": {"type": _pairs, "action": "extend", "metavar": "WHO=FILE", "help": "an ELAN participant's own video"},
+    "--column": {"type": _pairs, "action": "extend", "metavar": "OURS=THEIRS", "help": "as in text=SENTENCE"},
+    "--gloss-separator": {"metavar": "TEXT", "help": "between glosses: any characters, space, or whole for none"},
+    "--fps": {"type": _frame_rate, "help": "of frame folders and arrays (default: as in training, or else 25)"},
+    "--frame-size": {
+        "type": _frame_size,
+        "metavar": "WxH",
+        "help": "of keypoints with no video (default: the model's)",
+    },
     "--json": {"action": "store_true", "help": "print one JSON object"},
 }
+
+
+_SCORE_FORMATS: dict[str, Any] = {
+    "type": _score_formats,
+    "default": (None, None),
+    "metavar": "REF[,HYP]",
+    "help": f"of both files, or of each: {', '.join(get_args(ScoreFormat))} (default: by their content)",
+}
+
+
+def data_settings(arguments: argparse.Namespace) -> "DataConfig":
+    # Pydantic takes a while to import, and `--help` does not need it.
+    from consign_jax.config import DataConfig
+
+    given = {name: getattr(arguments, flag[2:].replace("-", "_"), None) for name, flag in _DATA_FLAGS.items()}
+    return DataConfig.model_validate({name: value for name, value in given.items() if value})
+
+
+def reading_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """For a model's methods that take a file."""
+    return {name: getattr(arguments, name) for name in ("crop", "fps", "frame_size")}
+
+
+def option_spellings(arguments: argparse.Namespace) -> dict[str, str]:
+    """How this verb takes each setting of `data`."""
+    return {name: f"{_OVERRIDE}data.{name}" for name in _DATA_FLAGS} if "config" in arguments else _DATA_FLAGS
 
 
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
@@ -67,7 +142,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         parser.error(f"unrecognized arguments: {' '.join(more)}")
     if more:
         arguments.files += more
-    for place in (getattr(arguments, name, None) for name in ("out", "tfds")):
+    for place in (getattr(arguments, name, None) for name in ("out", "tfds", "manifest")):
         local_path(place or "")
     if overrides and "config" not in arguments:
         parser.error(f"{arguments.verb} takes no --config settings")
@@ -104,30 +179,38 @@ def _parser() -> argparse.ArgumentParser:
     ablate.add_argument("--only", nargs="+", default=[], metavar="VARIANT", help="just these rows")
     ablate.add_argument("--format", choices=_TABLES, default="text", help="default: text")
 
-    check = add("check", "corpora", "audit a corpus without training", "source", "--keypoints", *_TIERS, "--json")
+    read = ("source", "--keypoints", *_CORPUS, *_UNSTATED)
+    check = add("check", "corpora", "audit a corpus without training", *read, "--json", "--overwrite")
+    check.add_argument("--manifest", metavar="OUT.csv", help="write the corpus as it was understood")
     check.add_argument("--translation", action="store_true", help="require text in every row, and not glosses")
 
     prepare = add("prepare", "training", "only check the corpus and fill the cache", "--config")
     prepare.add_argument("--tfds", metavar="DIR", help="also publish it as a TFDS dataset in this new folder")
 
-    keypoints = add("keypoints", "corpora", "extract MediaPipe Holistic landmarks as .npy files", "--landmarker")
-    keypoints.add_argument("videos", nargs="+", metavar="video", help="a video or a frame folder")
+    keypoints = add(
+        "keypoints", "corpora", "extract MediaPipe Holistic landmarks as .npy files", "--landmarker", "--overwrite"
+    )
+    keypoints.add_argument("videos", nargs="+", metavar="video", help="a video or a frame folder; or a folder of them")
+    keypoints.add_argument("--crop", type=_box, help="the signer's box as LEFT,TOP,WIDTH,HEIGHT in pixels")
     keypoints.add_argument("--out", required=True, metavar="DIR", help="gets a NAME.npy for each video")
     keypoints.add_argument("--workers", type=_between(1, 256), metavar="N", help="default: one for each core")
 
-    on_corpus = ("model", "source", "--keypoints", "--landmarker", *_TIERS)
+    on_corpus = ("model", *read, "--landmarker")
     evaluate = add("evaluate", "models", "score a model on a corpus", *on_corpus, "--json")
     evaluate.add_argument("--split", help="train, dev or test (default: test, or the only split)")
     evaluate.add_argument("--protocol", choices=_PROTOCOLS, help="default: the corpus's official one, or the model's")
 
-    score = add("score", "score", "score hypotheses in plain lines, JSON Lines, CTM, STM or a manifest", "--json")
+    score = add("score", "score", "score anyone's hypotheses against references", *_TABLE, "--json")
+    score.add_argument("--format", **_SCORE_FORMATS)
+    score.add_argument("--allow-empty", action="store_true", help="score a file that has no hypothesis at all")
     score.add_argument("--ref", required=True, help="the references")
     score.add_argument("--hyp", required=True, help="the hypotheses")
     score.add_argument("--metric", choices=("wer", "bleu"), default="wer", help="bleu adds chrF and ROUGE-L")
     score.add_argument("--protocol", choices=_PROTOCOLS, default="plain", help="default: plain")
     score.add_argument("--split", help="of a manifest of references (default: the one that the hypotheses are from)")
 
-    compare = add("compare", "score", "runs, seeds or hypothesis files in one table, with significance")
+    compare = add("compare", "score", "runs, seeds or hypothesis files in one table, with significance", *_TABLE)
+    compare.add_argument("--input-format", **_SCORE_FORMATS)
     compare.add_argument(
         "systems", nargs="+", metavar="system", help="a workdir, a folder of seeds, a file, or NAME=A,B"
     )
@@ -137,15 +220,19 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("--protocol", choices=_PROTOCOLS, help="default: the workdirs', or plain")
     compare.add_argument("--format", choices=_TABLES, default="text", help="default: text")
 
-    recording, written = ("model", "--keypoints", "--landmarker", "--crop"), ("--format", "--out", "--overwrite")
+    recording = ("model", "--keypoints", "--landmarker", "--crop", *_UNSTATED)
+    written = ("--format", "--out", "--overwrite")
     transcribe = add("transcribe", "transcribe", "timed glosses and text for recordings", *recording, *written)
     transcribe.add_argument("files", nargs="*", metavar="file", help=f"{_RECORDING}; or a folder of them")
     transcribe.add_argument(
         "--segments", help="a translator's sentences: .srt, .vtt, .eaf, or a table of start and end"
     )
+    for flag in ("--text-tier", "--column"):
+        options: dict[str, Any] = _SHARED[flag] | {"help": "as for check, in the file of --segments"}
+        transcribe.add_argument(flag, **options)
     transcribe.add_argument("--camera", type=int, nargs="?", const=0, metavar="N", help="print glosses live instead")
 
-    align = add("align", "transcribe", "times for glosses that are known", *recording, *written, *_TIERS)
+    align = add("align", "transcribe", "times for glosses that are known", *recording, *written, *_CORPUS)
     align.add_argument("file", help=f"{_RECORDING}; or a manifest, with no --gloss")
     align.add_argument("--gloss", help='the glosses in order, as in "A B C"')
 

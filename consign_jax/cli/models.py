@@ -4,7 +4,7 @@ import json
 from argparse import Namespace
 from pathlib import Path
 
-from consign_jax.cli.corpora import data_settings
+from consign_jax.cli.arguments import data_settings, reading_options
 from consign_jax.errors import UserError, missing_extra
 from consign_jax.evaluation import evaluate as evaluation
 from consign_jax.evaluation.tables import score_table
@@ -35,7 +35,7 @@ def attention(arguments: Namespace) -> None:
     if out.exists():
         raise UserError(f"{out} exists. Give a new folder.")
     model = load(arguments.model, arguments.landmarker)
-    traced = model.attention(arguments.file, arguments.keypoints, crop=arguments.crop)
+    traced = model.attention(arguments.file, arguments.keypoints, **reading_options(arguments))
     for name, picture in attention_pictures(traced).items():
         write_text(out / f"{name}.svg", picture)
         print(out / f"{name}.svg")

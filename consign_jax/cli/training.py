@@ -35,6 +35,9 @@ def train(arguments: Namespace) -> None:
         return
     suffix = " (synthetic)" if results["synthetic"] else ""
     print("\n\n".join(score_table(split + suffix, results[split]) for split in ("dev", "test") if split in results))
+    for split, counts in results.get("overlap", {}).items():
+        shared = "{signer} have a signer, {sentence} a sentence and {file} a recording".format(**counts)
+        print(f"Of {counts['clips']} {split} clips, {shared} that train has too.")
     print(f"\nThe model is in {workdir.model}, and these scores are in {workdir.results}.")
     if workdir.report.exists():
         print(f"Curves, mistakes and samples are in {workdir.report}.")

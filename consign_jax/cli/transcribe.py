@@ -7,14 +7,14 @@ from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
 
-from consign_jax.cli.corpora import data_settings
+from consign_jax.cli.arguments import data_settings, reading_options
 from consign_jax.corpora.segments import read_segments
 from consign_jax.corpora.source import is_corpus, open_corpus
 from consign_jax.errors import UserError
-from consign_jax.files.arrays import KEYPOINT_SUFFIXES, keypoint_stem
 from consign_jax.files.atomic import write_text
 from consign_jax.files.camera import camera_frames
-from consign_jax.files.video import recordings_in
+from consign_jax.files.folders import KeypointFolder, recording_name, recordings_in, result_names
+from consign_jax.files.keypoints import keypoint_frames
 from consign_jax.inference.formats import render
 from consign_jax.inference.recognizer import load
 from consign_jax.inference.transcript import Transcript
@@ -27,25 +27,27 @@ _LINE_FORMATS = ("text", "json")
 
 
 def transcribe(arguments: Namespace) -> int:
-    keep_freed_memory()
     """A bad file is reported, and the rest are still transcribed."""
+    keep_freed_memory()
     if (arguments.camera is None) == (not arguments.files):
         raise UserError("Give either recordings or --camera.")
     if arguments.camera is not None:
         return _from_camera(arguments)
-    files = [found for file in arguments.files for found in _recordings(file)]
+    found = {file: _recordings(file) for file in arguments.files}
+    files = [recording for file in arguments.files for recording in found[file]]
     several = len(files) > 1 or files != arguments.files
     keypoints = arguments.keypoints and Path(arguments.keypoints)
-    if several and ((keypoints and not keypoints.is_dir()) or arguments.segments):
+    if several and ((keypoints and not _is_folder_of_clips(keypoints)) or arguments.segments):
         raise UserError(
             "For several videos, --keypoints must be a folder with a NAME.npy for each, and --segments cannot be given."
         )
-    segments = read_segments(Path(arguments.segments)) if arguments.segments else None
-    output = _Output(arguments, files, several)
+    segments = arguments.segments and read_segments(Path(arguments.segments), data_settings(arguments), Path(files[0]))
+    output = _Output(arguments, files, several, [Path(file) for file in found if found[file] != [file]])
+    keypoints_of = _keypoint_finder(keypoints)
     model = load(arguments.model, arguments.landmarker)
 
     def run(file: str) -> Transcript:
-        return model.transcribe(file, _keypoints_of(file, keypoints), crop=arguments.crop, segments=segments)
+        return model.transcribe(file, keypoints_of(file), segments=segments or None, **reading_options(arguments))
 
     return output.write(_attempts(run, files))
 
@@ -55,7 +57,7 @@ def align(arguments: Namespace) -> int:
     file, keypoints = arguments.file, arguments.keypoints and Path(arguments.keypoints)
     if arguments.gloss is not None:
         output, model = _Output(arguments, [file], False), load(arguments.model, arguments.landmarker)
-        options = {"keypoints": _keypoints_of(file, keypoints), "crop": arguments.crop}
+        options = {"keypoints": _keypoint_finder(keypoints)(file), **reading_options(arguments)}
         return output.write(_attempts(lambda file: model.align(file, arguments.gloss, **options), [file]))
     if not is_corpus(Path(file)) or arguments.crop:
         raise UserError('Give a recording with its glosses as --gloss "A B C", or a manifest with no --crop.')
@@ -69,7 +71,8 @@ def align(arguments: Namespace) -> int:
 class _Output:
     """Where transcripts go. It refuses what it could not write before any work is done."""
 
-    def __init__(self, arguments: Namespace, files: Sequence[str], several: bool) -> None:
+    def __init__(self, arguments: Namespace, files: Sequence[str], several: bool, folders: Sequence[Path] = ()) -> None:
+        """The outputs mirror the `folders` in which the files were found."""
         self._format, self._several, self._overwrite = arguments.format, several, arguments.overwrite
         self._times = arguments.verb == "align"
         self._out = out = Path(arguments.out).expanduser() if arguments.out else None
@@ -79,7 +82,8 @@ class _Output:
                 raise UserError(f"Each recording gets its own .{self._format} file: give a folder as --out.")
             if out is not None:
                 each = several or out.is_dir()
-                self._targets = {f: out / f"{keypoint_stem(Path(f))}.{self._format}" if each else out for f in files}
+                names = zip(files, result_names(list(map(Path, files)), folders), strict=True)
+                self._targets = {file: out / f"{name}.{self._format}" if each else out for file, name in names}
         elif out is not None and out.is_dir():
             raise UserError(f"{out} is a folder. For {self._format}, --out names one file.")
         owners: dict[Path, str] = {}
@@ -159,12 +163,16 @@ def _by_recording(outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
 
 def _recordings(file: str) -> list[str]:
     """A folder stands for the recordings in it, unless it holds frames."""
-    found = recordings_in(Path(file), KEYPOINT_SUFFIXES) if Path(file).is_dir() else []
-    return list(map(str, found)) or [file]
+    found = recordings_in(Path(file), or_keypoints=True)
+    return [file] if found == [Path(file)] else list(map(str, found))
 
 
-def _keypoints_of(video: str, given: Path | None) -> Path | None:
-    if not given or not given.is_dir():
-        return given
-    candidates = [given / f"{keypoint_stem(Path(video))}{suffix}" for suffix in KEYPOINT_SUFFIXES]
-    return next(filter(Path.exists, candidates), candidates[0])
+def _is_folder_of_clips(keypoints: Path) -> bool:
+    return keypoints.is_dir() and not keypoint_frames(keypoints)
+
+
+def _keypoint_finder(given: Path | None) -> Callable[[str], Path | None]:
+    if not given or not _is_folder_of_clips(given):
+        return lambda video: given
+    folder = KeypointFolder(given)
+    return lambda video: folder.of(Path(video)) or given / f"{recording_name(Path(video))}.npy"

@@ -4,9 +4,9 @@ import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
-from consign_jax.errors import UserError, listing
+from consign_jax.corpora.problems import Place, Problem, summarised
+from consign_jax.errors import UserError, first_few, listing, option
 from consign_jax.files.video import Span
 from consign_jax.progress import log
 from consign_jax.text.tokens import tidy_text
@@ -17,22 +17,6 @@ SPLIT_NAMES = {
     "dev": "dev", "val": "dev", "valid": "dev", "validation": "dev", "development": "dev",
     "test": "test", "testing": "test",
 }  # fmt: skip
-
-
-class Place(NamedTuple):
-    row: int = 0  # as a spreadsheet numbers it
-    table: str = ""  # which file, in a corpus that has several
-
-    def __str__(self) -> str:
-        return f"{self.table} row {self.row}".strip() if self.row or not self.table else self.table
-
-
-class Problem(NamedTuple):
-    place: Place
-    message: str
-
-    def __str__(self) -> str:
-        return f"{self.place}: {self.message}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,8 +39,16 @@ class Clip:
     def __str__(self) -> str:
         return f"{self.place} ({self.id})"
 
+    @property
+    def files(self) -> list[Path]:
+        return [file for file in (self.video, self.keypoints, self.features) if file]
+
+    def with_defaults(self, fps: float | None, frame_size: tuple[int, int] | None) -> "Clip":
+        """For files that state neither. A video has its own size."""
+        return replace(self, fps=self.fps or fps, frame_size=self.frame_size or (None if self.video else frame_size))
+
     def problem(self, message: str) -> Problem:
-        return Problem(self.place, message)
+        return Problem(self.place, message, (*map(str, self.files), self.id))
 
 
 @dataclass(frozen=True)
@@ -68,6 +60,8 @@ class Corpus:
     problems: tuple[Problem, ...] = ()
     protocol: str | None = None  # by which a known corpus is officially scored
     notes: tuple[str, ...] = ()  # known oddities that the reader worked around
+    choices: tuple[str, ...] = ()  # which tiers and videos the reader took
+    is_partial: bool = False  # annotation is work in progress, so a clip may lack its glosses or its text
 
     def has(self, column: str) -> bool:
         return any(getattr(clip, column) for clip in self.clips)
@@ -94,23 +88,35 @@ class Corpus:
         return self.with_problems(problems)
 
     def needing_glosses(self) -> "Corpus":
-        if self.clips and not self.has("glosses"):
-            raise UserError(f"{self.source} has no glosses. Recognition needs them, in a column named 'gloss'.")
-        return self.with_problems(clip.problem("the gloss is empty") for clip in self.clips if not clip.glosses)
+        return self._needing("glosses", "gloss", "recognition")
 
     def needing_text(self) -> "Corpus":
-        if self.clips and not self.has("text"):
-            raise UserError(f"{self.source} has no text. Translation needs it, in a column named 'text'.")
         tidy = replace(self, clips=tuple(replace(clip, text=tidy_text(clip.text)) for clip in self.clips))
-        return tidy.with_problems(clip.problem("the text is empty") for clip in tidy.clips if not clip.text)
+        return tidy._needing("text", "text", "translation")
 
-    def sorted_problems(self) -> list[Problem]:
-        return sorted(set(self.problems), key=lambda problem: (problem.place.table, problem))
+    def _needing(self, field: str, column: str, job: str) -> "Corpus":
+        if self.clips and not self.has(field):
+            remedy = f"the tier with {option(f'{column}_tier')}"
+            remedy = remedy if self.is_partial else f"the column with {option('columns')} {column}=NAME"
+            raise UserError(f"{self.source} has no {field}, which {job} needs. Name {remedy}.")
+        lacking = [clip for clip in self.clips if not getattr(clip, field)]
+        if not (self.is_partial and lacking):
+            return self.with_problems(clip.problem(f"the {column} is empty") for clip in lacking)
+        places = first_few([str(clip.place) for clip in lacking])
+        labelled = replace(self, clips=tuple(clip for clip in self.clips if getattr(clip, field)))
+        return labelled.with_notes([f"left out {len(lacking)} of {len(self.clips)} clips, with no {field}: {places}"])
+
+    def with_notes(self, notes: Iterable[str]) -> "Corpus":
+        """Also logs them."""
+        for note in (notes := tuple(notes)):
+            log.warning(f"{self.source}: {note}")
+        return replace(self, notes=(*self.notes, *notes))
 
     def raise_problems(self) -> None:
-        if lines := list(map(str, self.sorted_problems())):
-            count = "1 problem" if len(lines) == 1 else f"{len(lines)} problems"
-            raise UserError(f"{self.source} has {count}:\n{listing(lines)}\nMend or remove these rows.")
+        if causes := summarised(self.problems):
+            count = sum(len(cause.places) for cause in causes)
+            lines = listing([cause.message for cause in causes])
+            raise UserError(f"{self.source} has {count} problem{'s' * (count > 1)}:\n{lines}\nMend or remove these.")
 
     def with_dev_split(self, share: float, seed: int) -> "Corpus":
         """Holds out a seeded part of train, if there is no dev split."""

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from consign_jax.corpora.corpus import SPLIT_NAMES, Clip, Corpus, Place, Problem
+from consign_jax.corpora.corpus import SPLIT_NAMES, Clip, Corpus
+from consign_jax.corpora.problems import Place, Problem
 from consign_jax.errors import UserError, first_few
 from consign_jax.files.pickles import load_pickle
 from consign_jax.files.text import read_lines

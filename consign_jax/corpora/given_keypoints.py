@@ -1,5 +1,6 @@
 """Keypoints that come apart from their corpus: TwoStream's pickles, or a folder with a file for each clip."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
@@ -8,22 +9,27 @@ import numpy as np
 from consign_jax.corpora.corpus import SPLITS, Clip, Corpus
 from consign_jax.corpora.unpacked import unpacked
 from consign_jax.errors import UserError
-from consign_jax.files.arrays import KEYPOINT_SUFFIXES, keypoint_stem
+from consign_jax.files.folders import KeypointFolder, recording_name
 from consign_jax.files.pickles import load_pickle
 
 
 def with_keypoints(corpus: Corpus, source: Path, cache: str | None) -> Corpus:
     """Gives each clip the keypoints that bear its id, or else its video's name."""
+    by_name: Callable[[str], Path | None]
     if source.is_dir():
-        files = {file.stem: file for file in sorted(source.iterdir()) if file.suffix.lower() in KEYPOINT_SUFFIXES}
+        folder = KeypointFolder(source)
+        by_name, by_video = folder.named, folder.of
     else:
-        folder, index = unpacked([source], lambda folder: _unpack(source, folder), cache)
-        files = {name: folder / file for name, file in index.items()}
+        cached, index = unpacked([source], lambda target: _unpack(source, target), cache)
+        by_name = {name: cached / file for name, file in index.items()}.get
+
+        def by_video(recording: Path) -> Path | None:
+            return by_name(recording_name(recording))
+
     owners: dict[Path, Path | None] = {}
 
     def find(clip: Clip) -> Path | None:
-        names = [f"{clip.split}/{clip.id}", clip.id, *([keypoint_stem(clip.video)] if clip.video else [])]
-        return next((files[name] for name in names if name in files), None)
+        return by_name(f"{clip.split}/{clip.id}") or by_name(clip.id) or (clip.video and by_video(clip.video))
 
     clips = tuple(replace(clip, keypoints=find(clip)) for clip in corpus.clips)
     if not any(clip.keypoints for clip in clips):

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from consign_jax.corpora.corpus import SPLITS, Clip, Corpus, Place, Problem
+from consign_jax.corpora.corpus import SPLITS, Clip, Corpus
+from consign_jax.corpora.problems import Place, Problem
 from consign_jax.errors import UserError
 from consign_jax.files.text import read_lines
 from consign_jax.text.vocabulary import split_glosses

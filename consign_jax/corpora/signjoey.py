@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from consign_jax.corpora.corpus import SPLITS, Clip, Corpus, Place
+from consign_jax.corpora.corpus import SPLITS, Clip, Corpus
+from consign_jax.corpora.problems import Place
 from consign_jax.corpora.unpacked import unpacked
 from consign_jax.errors import UserError
 from consign_jax.files.pickles import load_pickle

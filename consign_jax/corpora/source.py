@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from consign_jax.config import DataConfig
-from consign_jax.corpora import csl_daily, elan, phoenix, signjoey, tfds
+from consign_jax.corpora import csl_daily, phoenix, signjoey, tfds
 from consign_jax.corpora.corpus import Corpus
+from consign_jax.corpora.elan import reader as elan
 from consign_jax.corpora.given_keypoints import with_keypoints
 from consign_jax.corpora.manifest import MANIFEST_NAMES, read_manifest
 from consign_jax.errors import UserError
-from consign_jax.files.arrays import KEYPOINT_SUFFIXES
+from consign_jax.files.keypoints import KEYPOINT_SUFFIXES
 from consign_jax.files.video import VIDEO_SUFFIXES
 from consign_jax.progress import log
 
@@ -23,8 +25,11 @@ def open_corpus(source: str | Path, data: DataConfig | None = None) -> Corpus:
     """`source` is a manifest or its folder, a known corpus as unpacked, signjoey's files, TFDS or ELAN files."""
     data = data or DataConfig()
     corpus = _read(Path(source).expanduser(), data).with_unique_ids()
-    for note in corpus.notes:
-        log.warning(f"{corpus.source}: {note}")
+    corpus = replace(corpus, notes=()).with_notes(corpus.notes)
+    if data.file_fps or data.frame_size:
+        corpus = replace(
+            corpus, clips=tuple(clip.with_defaults(data.file_fps, data.frame_size) for clip in corpus.clips)
+        )
     return with_keypoints(corpus, Path(data.keypoints).expanduser(), data.cache) if data.keypoints else corpus
 
 
@@ -40,12 +45,12 @@ def _read(path: Path, data: DataConfig) -> Corpus:
         return elan.read(path, data)
     if path.is_file():
         feature_files = signjoey.split_files(path)
-        return signjoey.read(feature_files, data.cache) if path in feature_files else read_manifest(path)
+        return signjoey.read(feature_files, data.cache) if path in feature_files else read_manifest(path, data)
     manifests = sorted(entry for entry in path.iterdir() if entry.name.lower() in MANIFEST_NAMES)
     if len(manifests) > 1:
         raise UserError(f"{path} holds {' and '.join(entry.name for entry in manifests)}. Give the path of one.")
     if manifests:
-        return read_manifest(manifests[0])
+        return read_manifest(manifests[0], data)
     if corpus := _search(path, data):
         return corpus
     if feature_files := signjoey.split_files(path):

@@ -2,32 +2,66 @@
 
 import csv
 import json
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from consign_jax.errors import UserError
+from consign_jax.config import DataConfig, as_mapping
+from consign_jax.corpora.columns import COLUMNS, choose_columns, is_known
+from consign_jax.corpora.gloss_cells import gloss_splitter
+from consign_jax.errors import UserError, option
+from consign_jax.text.markup import unguarded
 
-COLUMNS = (
-    *("id", "video", "keypoints", "gloss", "text", "signer", "split", "start", "end"),
-    *("features", "feature_stride", "file"),
-)
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
 
 
 class Row(NamedTuple):
     number: int
-    cells: dict[str, str]  # by lower-case column name
+    cells: dict[str, str]  # by column name, in lower case
     fault: str = ""
 
 
-def parse_rows(path: Path, lines: list[str], required: Sequence[str]) -> Iterator[Row]:
-    """The header is the first of the lines that name one of the `required` columns and the most known ones."""
+class Table(NamedTuple):
+    rows: list[Row]  # under our columns' names, with spaces between glosses and times in seconds
+    notes: list[str]
+
+
+def read_table(
+    path: Path, lines: list[str], required: Sequence[str], data: DataConfig, defaults: Mapping[str, str] | None = None
+) -> Table:
+    """It needs one of the `required` columns. `defaults` are further columns to take, by our name, if it has them."""
+    given = {ours.lower(): _column(theirs) for ours, theirs in as_mapping(data.columns).items()}
+    named = set(filter(None, given.values()))
     if is_json_lines(lines):
-        return _json_rows(lines)
-    return _delimited_rows(path, [f"{line}\n" for line in lines], required)
+        rows = list(_json_rows(lines))
+        names = list(dict.fromkeys(name for row in rows for name in row.cells))
+    else:
+        names, rows = _delimited_rows(path, [f"{line}\n" for line in lines], lambda x: x in named or is_known(x))
+    given = {ours: x for ours, x in (defaults or {}).items() if x in names and ours not in names} | given
+    try:
+        columns = choose_columns(names, lambda name: {row.cells.get(name, "") for row in rows} - {""}, given)
+        if (names or not rows) and not columns.theirs.keys() & set(required):
+            raise UserError(
+                f"there is no header with a {' or a '.join(map(repr, required))} column, such as: video,gloss,split. "
+                f"If it has another name, give {option('columns')} {required[0]}=NAME"
+            )
+        _check_unique([name for name in names if name in columns.theirs.values()])
+        cells = [{ours: row.cells[x] for ours, x in columns.theirs.items() if x in row.cells} for row in rows]
+        split, notes = gloss_splitter([row.get("gloss", "") for row in cells], data.gloss_separator)
+        changes: dict[str, Callable[[str], str]] = {"gloss": lambda cell: " ".join(split(cell))}
+        changes |= {name: _as_seconds for name in ("start", "end") if columns.in_milliseconds(name)}
+        for row in cells:
+            row.update({name: change(row[name]) for name, change in changes.items() if name in row})
+    except (UserError, ValueError) as error:
+        raise UserError(f"{path}: {error}") from error
+    return Table([row._replace(cells=own) for row, own in zip(rows, cells, strict=True)], columns.notes + notes)
+
+
+def _as_seconds(milliseconds: str) -> str:
+    return f"{milliseconds}e-3" if milliseconds.replace(".", "").isdigit() else milliseconds
 
 
 def is_json_lines(lines: list[str], *, strictly: bool = False) -> bool:
@@ -37,7 +71,7 @@ def is_json_lines(lines: list[str], *, strictly: bool = False) -> bool:
 
 def has_header(lines: list[str]) -> bool:
     """Whether a file whose name does not tell is a table, rather than sentences."""
-    return any(len(set(header) & set(COLUMNS)) > 1 for *_, header in _possible_headers(lines[:1]))
+    return any(sum(map(is_known, set(header))) > 1 for *_, header in _possible_headers(lines[:1]))
 
 
 def _json_rows(lines: list[str]) -> Iterator[Row]:
@@ -49,11 +83,12 @@ def _json_rows(lines: list[str]) -> Iterator[Row]:
             pairs = json.loads(line, parse_int=str, parse_float=str, object_pairs_hook=tuple)
             if not isinstance(pairs, tuple):
                 raise ValueError("it is not an object")
-            known = [(_column(key), value) for key, value in pairs if _column(key) in COLUMNS]
-            if not any(key == "gloss" for key, _ in known):
-                known += [("gloss", _untimed(value)) for key, value in pairs if key == "glosses"]
-            _check_unique([key for key, _ in known])
-            yield Row(number, {key: _json_text(key, value) for key, value in known if value is not None})
+            _check_unique([_column(key) for key, _ in pairs if _column(key) in COLUMNS])
+            cells = {_column(key): value for key, value in pairs if value is not None}
+            if "gloss" not in cells and "glosses" in cells:
+                cells["gloss"] = _untimed(cells.pop("glosses"))
+            plain = [key for key, value in cells.items() if key in COLUMNS or isinstance(value, str)]
+            yield Row(number, {key: _json_text(key, cells[key]) for key in plain})
         except (ValueError, RecursionError) as error:
             yield Row(number, {}, f"cannot be read as JSON: {error}")
 
@@ -73,8 +108,14 @@ def _json_text(key: str, value: Any) -> str:
     return value.encode().decode().strip()  # encode() refuses lone surrogates
 
 
-def _delimited_rows(path: Path, lines: list[str], required: Sequence[str]) -> Iterator[Row]:
-    skipped, delimiter, header = _find_header(path, lines, required)
+def _delimited_rows(path: Path, lines: list[str], is_ours: Callable[[str], bool]) -> tuple[list[str], list[Row]]:
+    """The header is the first of the lines that name the most of our columns. Titles above it are passed over."""
+    skipped, delimiter, header = max(
+        _possible_headers(lines[:_HEADER_WITHIN_LINES] or [""]),
+        key=lambda found: (sum(map(is_ours, set(found[2]))), any(name in COLUMNS for name in found[2])),
+    )
+    if not any(map(is_ours, header)):
+        return [], []
     try:
         _check_unique([name for name in header if name in COLUMNS])
     except ValueError as error:
@@ -87,13 +128,15 @@ def _delimited_rows(path: Path, lines: list[str], required: Sequence[str]) -> It
         if delimiter in ",;":
             raise UserError(f"{path}, row {skipped + error.args[0]}: a quotation mark {error.args[1]}.") from error
         records = [line.split(delimiter) for line in body]
+    rows = []
     for number, record in enumerate(records, start=skipped + 1):
-        cells = [cell.strip() for cell in record]
+        cells = [unguarded(cell.strip()) for cell in record]
         if any(cells[len(header) :]):
             fault = f"has {len(cells)} cells, the header {len(header)}; quote cells that hold {delimiter!r}"
-            yield Row(number, {}, fault)
+            rows.append(Row(number, {}, fault))
         elif any(cells) and [_column(cell) for cell in cells] != header:
-            yield Row(number, {name: cell for name, cell in zip(header, cells, strict=False) if name in COLUMNS})
+            rows.append(Row(number, dict(zip(header, cells, strict=False))))
+    return header, rows
 
 
 class _BadQuotes(Exception):
@@ -112,17 +155,6 @@ def _parse_quoted(lines: list[str], delimiter: str, columns: int) -> list[list[s
     return records
 
 
-def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The header's line number, the delimiter and the column names. Titles above the header are passed over."""
-    candidates = [found for found in _possible_headers(lines[:_HEADER_WITHIN_LINES]) if set(found[2]) & set(required)]
-    if not candidates:
-        raise UserError(
-            f"{path} has no header with a {' or a '.join(map(repr, required))} column. "
-            "A manifest starts with a line such as: video,gloss,signer,split"
-        )
-    return max(candidates, key=lambda candidate: len(set(candidate[2]) & set(COLUMNS)))
-
-
 def _possible_headers(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
     for number, line in enumerate(lines, start=1):
         for delimiter in _DELIMITERS:
@@ -131,7 +163,9 @@ def _possible_headers(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
 
 
 def _column(name: str) -> str:
-    return name.strip().lower()
+    """In lower case. `StartTime` keeps its two words."""
+    plain = name.strip().lower()
+    return plain if plain in COLUMNS else re.sub("(?<=[a-z])(?=[A-Z])", "_", name.strip()).lower()
 
 
 def _check_unique(names: list[str]) -> None:

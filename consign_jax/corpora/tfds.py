@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from array_record.python.array_record_module import ArrayRecordReader
 
-from consign_jax.corpora.corpus import SPLIT_NAMES, Clip, Corpus, Place
+from consign_jax.corpora.corpus import SPLIT_NAMES, Clip, Corpus
+from consign_jax.corpora.problems import Place
 from consign_jax.corpora.unpacked import unpacked
 from consign_jax.errors import UserError, missing_extra
 from consign_jax.progress import log, progress_bar

@@ -4,10 +4,13 @@ import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
-from consign_jax.corpora.transcripts import Line, pair, read_references
+from consign_jax.config import DataConfig
+from consign_jax.corpora.pairing import ambiguity, pairings
+from consign_jax.corpora.transcripts import Line, TranscriptFile, Transcripts
 from consign_jax.errors import UserError, first_few
 from consign_jax.files.text import read_lines
 from consign_jax.metrics.bootstrap import Estimate, paired_bootstrap
@@ -54,8 +57,10 @@ def compare(
     split: str | None = None,
     metric: str | None = None,
     protocol: str | None = None,
+    formats: Sequence[str | None] = (None, None),
+    data: DataConfig | None = None,
 ) -> Comparison:
-    """Without a `reference`, the workdirs bring their own."""
+    """Without a `reference`, the workdirs bring their own. `formats` are those of references and hypotheses."""
     workdirs = [Workdir.existing(path) for paths in systems.values() for path in paths if path.is_dir()]
     configs = [config for workdir in workdirs if (config := workdir.stored_config())]
     metric = metric or ("bleu" if configs and all(config.model.translator for config in configs) else "wer")
@@ -69,13 +74,20 @@ def compare(
     if reference is None and not own:
         raise UserError("Hypothesis files need references: give --ref, or a workdir beside them.")
     source = reference or next(iter(own))
-    references = read_references(reference, column, split) if reference else own[source][0]
+    references = TranscriptFile(reference, column, data) if reference else own[source][0]
 
     paired: dict[Path, dict[Line, str]] = {}
     for path in (path for paths in systems.values() for path in paths):
-        paired[path] = pair(references, source, path, column, own[path][1] if path in own else None, complete=True)
+        hypotheses = own[path][1] if path in own else TranscriptFile(path, column, data)
+        found = pairings(references, hypotheses, split if reference else None, formats)
+        if found[1:]:
+            raise ambiguity(found, f"{source} and {path}", "--input-format")
+        [(read_as, paired[path], missing)] = found
+        # A CTM file leaves out the clips in which nothing was recognised.
+        if missing and ("ctm" not in read_as or not any(paired[path].values())):
+            raise UserError(f"{path} is not on the same test set as {source}: it lacks {first_few(missing)}.")
         expected = sorted(tidy_text(line.text) for line in paired[path])
-        is_same = path not in own or expected == sorted(tidy_text(line.text) for line in own[path][0])
+        is_same = path not in own or expected == sorted(tidy_text(line.text) for line in own[path][0].lines)
         if not is_same or paired[path].keys() != next(iter(paired.values())).keys():
             other = source if not is_same else next(iter(paired))
             raise UserError(f"{path} and {other} are not on the same test set: their clips or references differ.")
@@ -84,9 +96,9 @@ def compare(
         raise UserError(f"The references in {source} are all empty.")
     texts = [[[paired[path][line] for line in lines] for path in paths] for paths in systems.values()]
     protocol, estimates, rates = _estimates([line.text for line in lines], texts, metric, protocol)
-    found = map(System, systems, map(len, texts), estimates, rates)
+    scored = scored or next(filter(None, (line.split for line in lines)), "")
     return Comparison(
-        metric, protocol, scored or next(filter(None, (x.split for x in lines)), ""), len(lines), list(found)
+        metric, protocol, scored, len(lines), list(map(System, systems, map(len, texts), estimates, rates))
     )
 
 
@@ -121,7 +133,7 @@ def _members(path: Path) -> list[Path]:
     return runs
 
 
-def _stored_lines(workdir: Workdir, split: str, metric: str) -> tuple[list[Line], list[Line]]:
+def _stored_lines(workdir: Workdir, split: str, metric: str) -> tuple[Transcripts, Transcripts]:
     """References and hypotheses."""
     file, (column, reference) = workdir.hypotheses / f"{split}.jsonl", _COLUMNS[metric]
     if not file.is_file():
@@ -133,6 +145,9 @@ def _stored_lines(workdir: Workdir, split: str, metric: str) -> tuple[list[Line]
     if not rows:
         raise UserError(f"{workdir.path} has no {column} to score by {metric.upper()}. Give another --metric.")
     references, hypotheses = (
-        [Line(n, row[key], row["id"]) for n, row in enumerate(rows, 1)] for key in (reference, column)
+        Transcripts(
+            workdir.path, "table", [Line(n, row[key], normalize("NFC", row["id"])) for n, row in enumerate(rows, 1)]
+        )
+        for key in (reference, column)
     )
     return references, hypotheses

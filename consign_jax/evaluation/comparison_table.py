@@ -8,6 +8,7 @@ from tabulate import tabulate
 
 from consign_jax.evaluation.compare import Comparison
 from consign_jax.metrics.bootstrap import RESAMPLES
+from consign_jax.text.markup import guarded
 
 _STYLES = {"text": "simple", "markdown": "pipe", "latex": "latex_booktabs"}
 
@@ -38,5 +39,5 @@ def comparison_table(comparison: Comparison, kind: str = "text") -> str:
 def _as_text(name: str, kind: str) -> str:
     name = " ".join(name.split())
     if kind == "csv":
-        return "'" * name.startswith(("=", "+", "-", "@")) + name
+        return guarded(name)
     return re.sub(r"[\\`*_|<>\[\]&$~]", r"\\\g<0>", name) if kind == "markdown" else name

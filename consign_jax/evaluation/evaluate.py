@@ -27,7 +27,7 @@ def evaluate(
     scores_text = card.architecture.translator and (corpus.has("text") or not card.glosses)
     prepared = recognizer.prepare(corpus.needing_text() if scores_text else corpus.needing_glosses(), data)
     scorer = Scorer(recognizer.network, prepared, protocol or corpus.protocol or card.protocol)
-    return {**scorer.report(card), "split": split}
+    return {**scorer.report(), "split": split}
 
 
 def _choose_split(corpus: Corpus, asked: str | None) -> str:

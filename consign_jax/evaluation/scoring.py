@@ -2,21 +2,18 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from consign_jax.config import Decoding, DecodingConfig, TextDecoding
 from consign_jax.decoding.ensemble import ensemble_rules
 from consign_jax.errors import first_few
+from consign_jax.evaluation.hypotheses import Hypotheses, Row
 from consign_jax.inference.network import Network
 from consign_jax.metrics.translation import translation_scores
 from consign_jax.metrics.wer import word_error_rate
 from consign_jax.pipeline.cache import PreparedClips
-from consign_jax.progress import log, progress_bar
-from consign_jax.storage.model_folder import ModelCard
-
-# A clip's line in a workdir's `hypotheses/`.
-Row = Mapping[str, Any]
+from consign_jax.progress import log
 
 
 def score_rows(rows: Sequence[Row], protocol: str) -> dict[str, Any]:
@@ -40,68 +37,66 @@ def grouped_scores(rows: Sequence[Row], groups: Sequence[Any], protocol: str) ->
 
 
 class Scorer:
-    """Runs the network once. References are compared as text, so what the vocabulary lacks counts as an error."""
+    """Scores a card's decoding. References are compared as text, so what the vocabulary lacks counts as an error."""
 
     def __init__(self, network: Network, prepared: PreparedClips, protocol: str) -> None:
-        self._network, self._clips, self._protocol = network, prepared.clips, protocol
-        heads = network.card.architecture.all_heads if any(clip.glosses for clip in self._clips) else ()
-        has_text = any(clip.text for clip in self._clips)
-        self._glosses, self._texts = network.read(prepared, prepared.lengths, heads, has_text)
+        self._card, self._protocol = (card := network.card), protocol
+        self._by_head = {}
+        if card.decoding:
+            self._by_head = {h: card.decoding.model_copy(update={"rule": h}) for h in card.architecture.all_heads}
+        decodings = filter(None, (card.decoding, card.decoding_without_lm, *self._by_head.values()))
+        self._found = Hypotheses(network, prepared, list(decodings), [card.text_decoding])
+        self.rows = self._found.rows(card.decoding, card.text_decoding)
 
-    def rows(self, decoding: Decoding | None = None, text_decoding: TextDecoding | None = None) -> list[Row]:
-        rows: list[Any] = [{"id": clip.id, "signer": clip.signer} for clip in self._clips]
-        if decoding and self._glosses:
-            for row, clip, labels in zip(rows, self._clips, self._glosses.decode(decoding), strict=True):
-                row |= {"reference": " ".join(clip.glosses), "gloss": " ".join(self._network.glosses.decode(labels))}
-        if text_decoding and self._texts:
-            for row, clip, found in zip(rows, self._clips, self._texts.decode(text_decoding), strict=True):
-                row |= {"reference_text": clip.text, "text": found.text, "cut": found.cut}
-        return rows
-
-    def score(self, decoding: Decoding | None = None, text_decoding: TextDecoding | None = None) -> dict[str, Any]:
-        return score_rows(self.rows(decoding, text_decoding), self._protocol)
-
-    def summary(self, card: ModelCard) -> dict[str, Any]:
-        """The scores under the card's decoding, and each head's alone with the same search."""
-        scores = self.score(card.decoding, card.text_decoding)
-        if card.decoding and self._glosses:
-            scores["heads"] = {h: self.score(card.decoding.model_copy(update={"rule": h})) for h in self._glosses.heads}
+    def summary(self) -> dict[str, Any]:
+        """The scores, and each head's alone with the same search."""
+        scores = score_rows(self.rows, self._protocol)
+        if self._found.has_glosses:
+            scores["heads"] = {head: self._score(decoding) for head, decoding in self._by_head.items()}
         return scores
 
-    def report(self, card: ModelCard) -> dict[str, Any]:
-        rows = self.rows(card.decoding, card.text_decoding)
-        report = self.summary(card) | {"signers": grouped_scores(rows, [r["signer"] for r in rows], self._protocol)}
-        if card.decoding_without_lm and self._glosses:
-            report["without_lm"] = self.score(card.decoding_without_lm)
-        if self._texts:
+    def report(self) -> dict[str, Any]:
+        card, rows = self._card, self.rows
+        report = self.summary() | {"signers": grouped_scores(rows, [row["signer"] for row in rows], self._protocol)}
+        if card.decoding_without_lm and self._found.has_glosses:
+            report["without_lm"] = self._score(card.decoding_without_lm)
+        if self._found.has_text:
             report["cut"] = cut = [row["id"] for row in rows if row["cut"]]
             if cut:
                 log.warning(f"{len(cut)} translations were cut at {card.token_limit} tokens: {first_few(cut)}")
+        if still := self._found.without_signing:
+            log.warning(f"{len(still)} clips show no signing, so nothing was read from them: {first_few(still)}")
         return report
 
-    def sweep(self, config: DecodingConfig) -> dict[Decoding, float]:
-        """The WER of every setting, in the order that ties should go: robust rules, then plain and cheap searches."""
-        grid = itertools.product(
-            ensemble_rules(self._glosses.ensemble) if self._glosses else (),
-            sorted({0.0, *config.lm_weights}) if config.lm_order else [0.0],
-            sorted(config.length_penalties),
-            sorted(config.beam_widths),
-        )
-        settings = [
-            Decoding(rule=rule, beam_width=width, length_penalty=penalty, lm_weight=weight)
-            for rule, weight, penalty, width in grid
-            if width or not weight
-        ]
-        with progress_bar(iterable=settings, desc="tune decoding", leave=False) as bar:
-            return {decoding: self.score(decoding)["wer"] for decoding in bar}
+    def _score(self, decoding: Decoding) -> dict[str, Any]:
+        return score_rows(self._found.rows(decoding), self._protocol)
 
-    def text_sweep(self, config: DecodingConfig) -> dict[TextDecoding, tuple[float, float]]:
-        """The BLEU-4 and chrF of every setting, narrow searches and small penalties first."""
-        grid = itertools.product(
-            sorted(config.text_beam_widths) if self._texts else (), sorted(config.length_penalties)
-        )
-        settings = [TextDecoding(beam_width=width, length_penalty=penalty) for width, penalty in grid]
-        # Backwards, because the search for a width's largest penalty serves its others.
-        with progress_bar(iterable=settings[::-1], desc="tune translation", leave=False) as bar:
-            scores = {decoding: self.score(None, decoding) for decoding in bar}
-        return {decoding: (scores[decoding]["bleu4"], scores[decoding]["chrf"]) for decoding in settings}
+
+def sweep(
+    network: Network, prepared: PreparedClips, config: DecodingConfig
+) -> tuple[dict[Decoding, float], dict[TextDecoding, tuple[float, float]]]:
+    """The WER of every setting for glosses, and the BLEU-4 and chrF of every one for text.
+
+    They come in the order that ties should go: robust rules, then plain and cheap searches.
+    """
+    card, penalties = network.card, sorted(config.length_penalties)
+    weights = sorted({0.0, *config.lm_weights}) if config.lm_order else [0.0]
+    grid = itertools.product(
+        ensemble_rules(card.architecture.ensemble_heads), weights, penalties, sorted(config.beam_widths)
+    )
+    decodings = [
+        Decoding(rule=rule, beam_width=width, length_penalty=penalty, lm_weight=weight)
+        for rule, weight, penalty, width in grid
+        if width or not weight
+    ]
+    text_grid = itertools.product(sorted(config.text_beam_widths), penalties)
+    searches = [TextDecoding(beam_width=width, length_penalty=penalty) for width, penalty in text_grid]
+    found = Hypotheses(network, prepared, decodings, searches)
+    by_search = {search: score_rows(found.rows(None, search), card.protocol) for search in searches * found.has_text}
+    return (
+        {
+            decoding: score_rows(found.rows(decoding), card.protocol)["wer"]
+            for decoding in decodings * found.has_glosses
+        },
+        {search: (scores["bleu4"], scores["chrf"]) for search, scores in by_search.items()},
+    )

@@ -26,12 +26,16 @@ def score_table(title: str, report: Mapping[str, Any]) -> str:
         lines.append(" " * width + "".join(f"{name:>8}" for name in TEXT_SCORES.values()))
         for name, score in (row for row in rows if "bleu4" in row[1]):
             lines.append(f"{name:{width}}" + "".join(f"{score[key]:8.2f}" for key in TEXT_SCORES))
-    return "\n".join(lines)
+    return "\n".join([*lines, *_missing(report)])
+
+
+def _missing(scores: Mapping[str, Any]) -> list[str]:
+    return [f"clips with no hypothesis: {scores['missing_clips']}"] if "missing_clips" in scores else []
 
 
 def translation_table(scores: Mapping[str, Any]) -> str:
     lines = [f"{name:8}{scores[key]:6.2f}" for key, name in TEXT_SCORES.items()]
-    return "\n".join([*lines, f"{scores['protocol']} protocol: {scores['signature']}"])
+    return "\n".join([*lines, f"{scores['protocol']} protocol: {scores['signature']}", *_missing(scores)])
 
 
 def audit_table(report: Mapping[str, Any]) -> str:
@@ -47,6 +51,8 @@ def audit_table(report: Mapping[str, Any]) -> str:
     if rates := report["keypoint_detection"]:
         found = ", ".join(f"{part.replace('_', ' ')} {rate:g}%" for part, rate in rates.items())
         lines.append(f"keypoints found, of all frames: {found}")
+    if report["choices"]:
+        lines.append(f"taken:\n{listing(report['choices'])}")
     for level in ("warning", "error"):
         messages = [problem["message"] for problem in report["problems"] if problem["level"] == level]
         lines.append(f"{level}s: {len(messages)}\n{listing(messages)}".rstrip())

@@ -1,9 +1,11 @@
 """Where derived files are kept, and under what names."""
 
+import functools
 import hashlib
 import json
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +41,11 @@ def file_state(path: Path | None) -> Any:
         return str(path.resolve()), [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in states]
     except (OSError, ValueError):
         return str(path)
+
+
+def remembered_states() -> Callable[[Path | None], str]:
+    """A short `file_state` for one pass over a corpus, in which many clips may share a folder of many frames."""
+    return functools.cache(lambda path: cache_key(file_state(path)))
 
 
 def cache_key(value: Any) -> str:

@@ -1,10 +1,11 @@
 """Video files and frame folders, as timed BGR frames."""
 
+import functools
 import itertools
 import math
 import os
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,25 +13,31 @@ import numpy as np
 from natsort import natsorted, ns
 
 from consign_jax.errors import UserError
-from consign_jax.types import DEFAULT_FPS
 
-# FFmpeg would print its own complaints about a file that we go on to report by name.
-os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+# OpenCV would print its own complaints about a file that we go on to report by name.
 os.environ.setdefault("OPENCV_LOG_LEVEL", "ERROR")
 import cv2
 
+from consign_jax.files import video_file
+from consign_jax.files.video_file import Picture
+
 IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff"})
-VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".webm", ".mkv", ".avi", ".mpg", ".mpeg", ".mts", ".wmv", ".ogv"})
-MAX_FRAME_SIDE = 8192
+VIDEO_SUFFIXES = frozenset({
+    ".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".webm", ".mkv", ".avi", ".divx", ".dv", ".flv", ".f4v", ".mxf",
+    ".mpg", ".mpeg", ".mpe", ".m2v", ".vob", ".mod", ".tod", ".ts", ".mts", ".m2t", ".m2ts", ".wmv", ".asf", ".ogv",
+    ".h264", ".hevc", ".y4m", ".mjpeg", ".rm", ".rmvb",
+})  # fmt: skip
 # Containers round their timestamps to milliseconds.
 _TIME_TOLERANCE = 1e-3
-_SEEK_MARGIN = 1.0
+# A sample has frames this many seconds apart: throughout a short recording, and in a few bursts of a long one.
+_SAMPLE_STEP, _SAMPLED_WHOLE, _BURSTS, _BURST_SECONDS = 0.2, 30, 16, 0.7
 
 
 class VideoInfo(NamedTuple):
-    size: tuple[int, int]  # width and height, after rotation
+    size: tuple[int, int]  # width and height, as a player shows it
+    stored_size: tuple[int, int]  # upright too; it differs if the pixels are not square
     fps: float | None  # None for a frame folder
-    declared_frames: int  # a video's header may be wrong, or say 0
+    seconds: float | None  # by its header, which may count sound, or say nothing
 
 
 class Span(NamedTuple):
@@ -51,6 +58,72 @@ class Span(NamedTuple):
 
 def frame_files(folder: Path) -> list[Path]:
     """The images in a folder, in numeric order: `2.png` comes before `10.png`."""
+    return _frame_files(folder, _version(folder))
+
+
+def check_frame_files(folder: Path, span: Span, folder_fps: float) -> None:
+    """That each in `span` starts as an image does."""
+    for file in frame_files(folder)[span.indices(frame_times(folder, folder_fps))]:
+        if not cv2.haveImageReader(str(file)):
+            raise UserError(f"{file} cannot be read as an image")
+
+
+def probe(path: Path) -> VideoInfo:
+    return _probe(path, _version(frame_files(path)[0] if path.is_dir() else path))
+
+
+def timed_pictures(path: Path, span: Span, folder_fps: float, square: bool = True) -> Iterator[tuple[float, Picture]]:
+    """Each frame in `span`, with its time in seconds. Without `square`, pixels stay as they are stored."""
+    if path.is_dir():
+        times = frame_times(path, folder_fps)
+        for time, file in zip(times[span.indices(times)], frame_files(path)[span.indices(times)], strict=True):
+            yield float(time), functools.partial(_read_image, file)
+        return
+    with closing(video_file.timed_pictures(path, span.start, square)) as pictures:
+        within = itertools.takewhile(lambda timed: not span.is_over(timed[0]), pictures)
+        yield from (timed for timed in within if not span.start or span.has_begun(timed[0]))
+
+
+def timed_frames(path: Path, span: Span, folder_fps: float) -> Iterator[tuple[float, np.ndarray]]:
+    return ((time, picture()) for time, picture in timed_pictures(path, span, folder_fps))
+
+
+def sample_frames(path: Path, span: Span, folder_fps: float) -> Iterator[tuple[float, np.ndarray]]:
+    """At most 150, from all over the span, and most of them shortly after another."""
+    end = min(span.end, seconds_of(path, folder_fps) or math.inf)
+    if _SAMPLED_WHOLE < end - span.start < math.inf:
+        starts = np.linspace(span.start, end, 2 * _BURSTS + 1)[1::2].tolist()
+        bursts = [Span(start, start + _BURST_SECONDS) for start in starts]
+    else:
+        bursts = [Span(span.start, min(span.end, span.start + _SAMPLED_WHOLE))]
+    due = -math.inf
+    for burst in bursts:
+        for time, picture in timed_pictures(path, burst, folder_fps):
+            if time >= due:
+                due = time + _SAMPLE_STEP - _TIME_TOLERANCE
+                yield time, picture()
+
+
+def seconds_of(path: Path, folder_fps: float) -> float | None:
+    """Roughly, without reading it through."""
+    return len(frame_files(path)) / folder_fps if path.is_dir() else probe(path).seconds
+
+
+def frame_times(path: Path, folder_fps: float) -> np.ndarray:
+    """For a video this means reading it through, once."""
+    return _frame_times(path, folder_fps, _version(path))
+
+
+def _version(path: Path) -> tuple[int, ...]:
+    """Many clips may be spans of one long recording, so what is known of it is kept until it changes."""
+    if not path.exists():
+        raise UserError(f"{path} does not exist")
+    state = path.stat()
+    return state.st_dev, state.st_ino, state.st_size, state.st_ctime_ns
+
+
+@functools.lru_cache(maxsize=256)
+def _frame_files(folder: Path, version: object) -> list[Path]:
     names = [path.name for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES]
     visible = natsorted((name for name in names if not name.startswith(".")), alg=ns.IGNORECASE)
     if not visible:
@@ -58,137 +131,24 @@ def frame_files(folder: Path) -> list[Path]:
     return [folder / name for name in visible]
 
 
-def recordings_in(folder: Path, other_suffixes: Collection[str] = ()) -> list[Path]:
-    """A folder's videos and frame folders, or else its other recordings. A frame folder itself has none."""
-
-    def is_frame_folder(path: Path) -> bool:
-        return path.is_dir() and any(entry.suffix.lower() in IMAGE_SUFFIXES for entry in path.iterdir())
-
-    entries = natsorted(folder.glob("[!.]*"), alg=ns.IGNORECASE | ns.PATH)
-    if is_frame_folder(folder) and not any(entry.suffix.lower() in VIDEO_SUFFIXES for entry in entries):
-        return []
-    found = [entry for entry in entries if entry.suffix.lower() in VIDEO_SUFFIXES or is_frame_folder(entry)]
-    return found or [entry for entry in entries if entry.suffix.lower() in other_suffixes]
+@functools.lru_cache(maxsize=4096)
+def _probe(path: Path, version: object) -> VideoInfo:
+    if not path.is_dir():
+        return VideoInfo(*video_file.describe(path))
+    height, width = _read_image(frame_files(path)[0]).shape[:2]
+    return VideoInfo((width, height), (width, height), None, None)
 
 
-def check_frame_files(folder: Path) -> list[Path]:
-    """`frame_files`, once each is seen to start as an image does."""
-    files = frame_files(folder)
-    for file in files:
-        if not cv2.haveImageReader(str(file)):
-            raise UserError(f"{file} cannot be read as an image")
-    return files
-
-
-def probe(path: Path) -> VideoInfo:
-    if path.is_dir():
-        files = frame_files(path)
-        height, width = _read_image(files[0]).shape[:2]
-        return VideoInfo((width, height), None, len(files))
-    with _opened(path) as capture:
-        return VideoInfo(_frame_size(capture), _frame_rate(capture), max(0, int(capture.get(cv2.CAP_PROP_FRAME_COUNT))))
-
-
-def timed_frames(path: Path, span: Span, folder_fps: float) -> Iterator[tuple[float, np.ndarray]]:
-    """Each frame in `span`, upright, with its time in seconds."""
-    if path.is_dir():
-        files = frame_files(path)
-        times = np.arange(len(files)) / folder_fps
-        within = span.indices(times)
-        yield from zip(times[within], map(_read_image, files[within]), strict=True)
-        return
-    with _opened(path) as capture:
-        for time in _advance(capture, path, span):
-            decoded, frame = capture.retrieve()
-            if not decoded:
-                raise UserError(f"{path} is damaged at {time:.2f} s")
-            yield time, frame
-
-
-def sample_frames(path: Path, count: int) -> Iterator[tuple[float, np.ndarray]]:
-    """About `count` frames, evenly spread."""
-    times = frame_times(path, DEFAULT_FPS)
-    for time in times[:: math.ceil(len(times) / count)]:
-        yield from itertools.islice(timed_frames(path, Span(time), DEFAULT_FPS), 1)
-
-
-def frame_times(path: Path, folder_fps: float) -> np.ndarray:
+@functools.lru_cache(maxsize=256)
+def _frame_times(path: Path, folder_fps: float, version: object) -> np.ndarray:
     if path.is_dir():
         return np.arange(len(frame_files(path))) / folder_fps
-    with _opened(path) as capture:
-        return np.fromiter(_advance(capture, path, Span()), float)
-
-
-def _advance(capture: cv2.VideoCapture, path: Path, span: Span) -> Iterator[float]:
-    """Moves the capture to each frame in `span`, and yields its time."""
-    interval = 1 / (_frame_rate(capture) or DEFAULT_FPS)
-    time = -interval
-    for index in itertools.count():
-        if not (capture.grab() if index else _grab_before(capture, path, span.start)):
-            break
-        stamp = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-        # Some containers leave frames without a time of their own.
-        time = stamp if stamp > time else time + interval
-        if span.is_over(time):
-            return
-        if span.has_begun(time):
-            yield time
-    if index == 0:
-        raise UserError(f"{path} has no frames that can be decoded")
-    # A file that was cut short still declares its full length. Sound may outlast the picture a little.
-    declared = capture.get(cv2.CAP_PROP_FRAME_COUNT) * interval
-    if time + interval < 0.8 * declared - 0.5:
-        raise UserError(f"{path} is damaged: it stops at {time:.1f} s of {declared:.1f} s")
-
-
-def _grab_before(capture: cv2.VideoCapture, path: Path, start: float) -> bool:
-    """Grabs a frame no later than `start`. Seeking can overshoot at a variable frame rate."""
-    if start > _SEEK_MARGIN:
-        capture.set(cv2.CAP_PROP_POS_MSEC, 1000 * (start - _SEEK_MARGIN))
-        if capture.grab() and 0 < capture.get(cv2.CAP_PROP_POS_MSEC) <= 1000 * start:
-            return True
-        _open(capture, path)
-    return capture.grab()
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[cv2.VideoCapture]:
-    if not path.is_file():
-        raise UserError(f"{path} does not exist")
-    capture = cv2.VideoCapture()
-    _open(capture, path)
-    try:
-        if not capture.isOpened() or min(_frame_size(capture)) < 1:
-            raise UserError(f"{path} cannot be read as a video")
-        _check_size(path, *_frame_size(capture))
-        yield capture
-    finally:
-        capture.release()
-
-
-def _open(capture: cv2.VideoCapture, path: Path) -> None:
-    # FFmpeg cannot mistake an absolute path for a URL.
-    capture.open(str(path.absolute()), cv2.CAP_FFMPEG)
-    capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
-
-
-def _frame_size(capture: cv2.VideoCapture) -> tuple[int, int]:
-    return int(capture.get(cv2.CAP_PROP_FRAME_WIDTH)), int(capture.get(cv2.CAP_PROP_FRAME_HEIGHT))
-
-
-def _frame_rate(capture: cv2.VideoCapture) -> float | None:
-    fps = capture.get(cv2.CAP_PROP_FPS)
-    return fps if 0 < fps < 1000 else None
+    return np.fromiter((time for time, _ in timed_pictures(path, Span(), folder_fps)), float)
 
 
 def _read_image(path: Path) -> np.ndarray:
     image = cv2.imread(str(path), cv2.IMREAD_COLOR)
     if image is None:
         raise UserError(f"{path} cannot be read as an image")
-    _check_size(path, image.shape[1], image.shape[0])
+    video_file.check_frame_size(path, image.shape[1], image.shape[0])
     return image
-
-
-def _check_size(path: Path, width: int, height: int) -> None:
-    if max(width, height) > MAX_FRAME_SIDE:
-        raise UserError(f"{path} has frames of {width}x{height}; the limit is {MAX_FRAME_SIDE} pixels a side")

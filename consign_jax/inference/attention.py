@@ -11,10 +11,10 @@ from consign_jax.errors import memory_explained
 from consign_jax.inference.network import Network
 from consign_jax.models.build import DECODER
 from consign_jax.models.inputs import model_inputs
-from consign_jax.pipeline.jpeg import decode_frame
 from consign_jax.pipeline.loader import Collator
 from consign_jax.pipeline.plan import BatchShape, Piece
-from consign_jax.pipeline.records import Record
+from consign_jax.recordings.jpeg import decode_frame
+from consign_jax.recordings.records import Record
 from consign_jax.types import BOUNDARY, FEATURES
 
 _SHOWN_FRAMES = 12
@@ -33,8 +33,7 @@ class Attention(NamedTuple):
 def trace_attention(network: Network, record: Record, images: Record) -> Attention:
     """`images` is the same clip with its frames, which a record of optical flow does not hold."""
     card = network.card
-    search = network.read([record], [record.length], ()).texts
-    assert search is not None
+    search = network.text_search(network.outputs([record], [record.length], [FEATURES])[FEATURES])
     [translation], [encoded] = search.decode(card.text_decoding), search.encoded
     previous, steps = np.array([[[BOUNDARY, *translation.tokens]]]), np.arange(len(encoded))
     arguments = (previous, encoded[None], steps[None], np.ones((1, 1, len(steps)), bool))

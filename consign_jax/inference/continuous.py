@@ -10,13 +10,21 @@ import numpy as np
 
 from consign_jax.inference.network import Network
 from consign_jax.inference.stitching import Outputs, Stitcher, passing_lead
-from consign_jax.inference.transcript import Spike, TimedGloss, find_spikes, time_glosses
-from consign_jax.pipeline.feed import Frame, record_of
+from consign_jax.inference.transcript import Spike, TimedGloss, time_glosses
+from consign_jax.recordings.frames import Frame, record_of
 from consign_jax.storage.model_folder import ModelCard
 from consign_jax.types import BLANK
 
 # The search runs on pieces of up to this many steps, cut at pauses.
 _PIECE_STEPS = 512
+
+
+class Passage(NamedTuple):
+    """What the network made of a stretch of a recording. Only a sentence has `FEATURES` among its outputs."""
+
+    start: float  # seconds
+    frames: int
+    outputs: Outputs
 
 
 class Pace(NamedTuple):
@@ -62,14 +70,13 @@ class ContinuousReader:
         self._decoding = self._card.decoding
         self._start, self._count = 0.0, 0
 
-    def transcribe(self) -> tuple[TimedGloss, ...]:
-        spikes, offset = [], 0
-        for piece in _pieces(self._blocks(Pace.offline(self._card), self._card.search_heads)):
-            decoder = self._network.gloss_decoder({head: [x] for head, x in piece.items()})
-            [labels], [log_probs] = decoder.decode(self._decoding), decoder.log_probs(self._decoding.rule)
-            spikes += find_spikes(labels, log_probs, offset)
-            offset += len(log_probs)
-        return self._timed(spikes)
+    def pieces(self, heads: Sequence[str]) -> Iterator[Passage]:
+        """The outputs of those heads, cut where a search can start afresh."""
+        stride, done = self._card.architecture.stride, 0
+        for piece in _pieces(self._blocks(Pace.offline(self._card), heads), self._card.search_heads):
+            frames = min(stride * len(piece[heads[0]]), self._count - done)
+            yield Passage(self._start + done / self._card.preprocessing.fps, frames, piece)
+            done += frames
 
     def columns(self, classes: Sequence[int]) -> tuple[np.ndarray, float, int]:
         """The log-probabilities of some classes throughout, the first frame's time, and the number of frames."""
@@ -107,14 +114,16 @@ class ContinuousReader:
 
     def _blocks(self, pace: Pace, heads: Sequence[str]) -> Iterator[Outputs]:
         """The final outputs, in order."""
-        stride, stitcher = self._card.architecture.stride, Stitcher()
+        stride, stitcher = self._card.architecture.stride, Stitcher(self._card.search_heads)
         recent: deque[Frame] = deque(maxlen=pace.window * stride)
 
         def read() -> None:
             first = max(0, math.ceil(self._count / stride) - pace.window)
             frames = list(itertools.islice(recent, len(recent) - (self._count - first * stride), None))
-            record, shape = record_of(frames, self._card.preprocessing), self._network.one_row(pace.window * stride)
-            outputs = self._network.outputs([record], [record.length], heads, shape)
+            record = record_of(frames, self._card.preprocessing)
+            outputs = self._network.outputs(
+                [record], [record.length], heads, self._network.row_of(pace.window * stride)
+            )
             stitcher.add(first, {head: clip for head, [clip] in outputs.items()})
 
         due = pace.first * stride
@@ -131,12 +140,12 @@ class ContinuousReader:
             yield stitcher.release()
 
 
-def _pieces(blocks: Iterable[Outputs]) -> Iterator[Outputs]:
+def _pieces(blocks: Iterable[Outputs], deciding: Sequence[str]) -> Iterator[Outputs]:
     held: Outputs = {}
     for block in blocks:
         held = {head: np.concatenate([held.get(head, x[:0]), x]) for head, x in block.items()}
         while len(next(iter(held.values()))) > _PIECE_STEPS:
-            cut = _pause([x[:_PIECE_STEPS] for x in held.values()])
+            cut = _pause([held[head][:_PIECE_STEPS] for head in deciding])
             yield {head: x[:cut] for head, x in held.items()}
             held = {head: x[cut:] for head, x in held.items()}
     if held:

@@ -18,10 +18,10 @@ from consign_jax.inference.translation import search_texts
 from consign_jax.models.build import DECODER
 from consign_jax.ops.forms import with_forms_of_any_platform
 from consign_jax.ops.resampling import planes_of
-from consign_jax.pipeline import layouts
-from consign_jax.pipeline.extract import mapped_keypoints
-from consign_jax.pipeline.flow import stored_side
-from consign_jax.pipeline.framing import Box
+from consign_jax.recordings import layouts
+from consign_jax.recordings.flow import stored_side
+from consign_jax.recordings.frames import heatmap_centres
+from consign_jax.recordings.framing import Box
 from consign_jax.storage.model_folder import load_model, write_card
 from consign_jax.types import FEATURES, Batch, length_discount
 
@@ -61,7 +61,7 @@ def _run(network: Network, variables: Any, inputs: dict[str, Array]) -> dict[str
     card, settings, fields = network.card, network.card.preprocessing, dict(inputs)
     if "keypoints" in fields:
         placed = Box.fitting(settings.frame_size, settings.aspect).place(layouts.positions(fields.pop("keypoints")))
-        fields["points"], fields["joints"] = mapped_keypoints(placed, settings)
+        fields["points"], fields["joints"] = heatmap_centres(placed, settings), layouts.joints(placed)
     frames, stride = next(iter(inputs.values())).shape[0], card.architecture.stride
     padded = stride * ((frames - 1) // stride + 1)
     source = jnp.minimum(jnp.arange(padded), frames - 1)

@@ -13,8 +13,6 @@ from consign_jax.files.atomic import atomic_path
 from consign_jax.inference.recognizer import load
 from consign_jax.types import FEATURES
 
-_CLIPS_AT_ONCE = 512
-
 
 def write_features(model: str | Path, source: str | Path, folder: Path, data: DataConfig) -> Path:
     """Creates `folder` with a `.npy` file for each clip, and returns its manifest."""
@@ -28,7 +26,7 @@ def write_features(model: str | Path, source: str | Path, folder: Path, data: Da
         partial.mkdir()
         with (partial / "manifest.jsonl").open("w", encoding="utf-8") as manifest:
             numbers = itertools.count()
-            for part in prepared.in_parts(_CLIPS_AT_ONCE):
+            for part in prepared.in_parts(recognizer.network.frames_at_once([FEATURES])):
                 found = recognizer.network.outputs(part, part.lengths, [FEATURES])[FEATURES]
                 for clip, features, number in zip(part.clips, found, numbers, strict=False):
                     np.save(partial / f"{number:06d}.npy", features)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pysubs2
 from pympi import Elan
 
-from consign_jax.files.arrays import KEYPOINT_SUFFIXES
+from consign_jax.files.keypoints import KEYPOINT_SUFFIXES
 from consign_jax.inference.transcript import Transcript
 from consign_jax.text.markup import xml_safe
 

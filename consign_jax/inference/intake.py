@@ -12,33 +12,50 @@ import numpy as np
 from consign_jax.config import DataConfig
 from consign_jax.corpora.corpus import Clip
 from consign_jax.errors import UserError
-from consign_jax.files import video
-from consign_jax.files.arrays import KEYPOINT_SUFFIXES, open_keypoints
-from consign_jax.pipeline import layouts
-from consign_jax.pipeline.feed import Frame, Moment, file_moments, model_frames
-from consign_jax.pipeline.framing import Region
-from consign_jax.pipeline.landmarks import EXTRACTOR, Landmarker, load_bundle
+from consign_jax.files.keypoints import KEYPOINT_SUFFIXES, keypoint_frames, open_keypoints
 from consign_jax.progress import log, native_log_hidden
+from consign_jax.recordings import layouts
+from consign_jax.recordings.frames import Frame, Recording, model_frames
+from consign_jax.recordings.framing import Region
+from consign_jax.recordings.landmarks import EXTRACTOR, Landmarker, load_bundle
+from consign_jax.recordings.live import live_recording
+from consign_jax.recordings.signer import point_shares
+from consign_jax.recordings.sources import ClipFiles
+from consign_jax.recordings.tracking import Tracker
 from consign_jax.storage.model_folder import ModelCard
 from consign_jax.types import HOLISTIC, SKELETON_LAYOUTS, TWO_HANDS
 
 # Left, top, width and height in pixels; or "pose", for a box around the signer.
 Crop = Sequence[int] | str | None
 
-_POSE_SAMPLE = 48
+# MediaPipe looks at one in so many of the sample's frames for a crop.
+_POSE_EVERY = 2
 
 
 class Intake:
     def __init__(self, card: ModelCard, landmarker: str | Path | None) -> None:
         self._card, self._settings = card, card.preprocessing
         self._data = DataConfig.model_validate({"landmarker": landmarker})
+        self._said: set[str] = set()
 
-    def file(self, file: str | Path, keypoints: str | Path | None = None, crop: Crop = None) -> Iterator[Frame]:
+    def file(
+        self,
+        file: str | Path,
+        keypoints: str | Path | None = None,
+        crop: Crop = None,
+        fps: float | None = None,
+        frame_size: tuple[int, int] | None = None,
+    ) -> Iterator[Frame]:
+        _check_rate_and_size(fps, frame_size)
         clip = self._clip(Path(file).expanduser(), Path(keypoints).expanduser() if keypoints else None)
-        size = video.probe(clip.video).size if clip.video else self._settings.frame_size
-        region = self._signer(clip, size) if crop == "pose" else _given_region(crop, size)
         tracked = bool(self._settings.keypoint_count) and clip.keypoints is None
-        return self._frames(file_moments(clip, self._settings, tracked), region, tracked, str(file))
+        files = ClipFiles(clip.with_defaults(fps, frame_size), self._settings, tracked)
+        self.say_assumptions(files)
+        region = None
+        if crop is not None:
+            is_pose = isinstance(crop, str) and crop == "pose"
+            region = self._around_signer(files) if is_pose else Region.of_pixels(_box(crop), files.size)
+        return self._frames(files.recording(region), tracked, str(file))
 
     def live(
         self, frames: Iterable[Any], fps: float | None, keypoints: Iterable[Any] | None, crop: Crop
@@ -46,54 +63,63 @@ class Intake:
         """`frames` are RGB images, or pairs of a time in seconds and an image."""
         if self._settings.feature_count:
             raise UserError("This model reads precomputed features, so it cannot stream video.")
-        if fps is not None and not fps > 0:
-            raise UserError(f"fps must be above zero, not {fps}.")
-        count = self._settings.keypoint_count
-        moments = _live_moments(frames, fps or self._settings.fps, keypoints if count else None, count)
-        if (first := next(moments, None)) is not None and first.size is not None:
-            tracked = bool(count) and keypoints is None
-            region = _given_region(crop, first.size)
-            yield from self._frames(itertools.chain([first], moments), region, tracked, "the stream")
+        _check_rate_and_size(fps, None)
+        settings, count = self._settings, self._settings.keypoint_count
+        box = None if crop is None else _box(crop)
+        if recording := live_recording(frames, fps or settings.fps, keypoints if count else None, box, settings):
+            yield from self._frames(recording, bool(count) and keypoints is None, "the stream")
 
-    def _frames(self, moments: Iterable[Moment], region: Region | None, tracked: bool, name: str) -> Iterator[Frame]:
+    def say_assumptions(self, files: ClipFiles) -> None:
+        """Each once."""
+        settings = self._settings
+        rate = f"files that state no frame rate are taken at {settings.file_fps or settings.fps:g} frames/s (--fps)"
+        size = "keypoints with no video are taken to lie in a frame of {}x{} (--frame-size)".format(
+            *settings.frame_size
+        )
+        for note, holds in ((rate, files.assumes_rate), (size, files.assumes_size)):
+            if holds and note not in self._said:
+                self._said.add(note)
+                log.info(f"as in training, {note}")
+
+    def _frames(self, recording: Recording, tracked: bool, name: str) -> Iterator[Frame]:
         if not tracked:
-            yield from model_frames(moments, self._settings, region)
+            yield from model_frames(recording, self._settings)
             return
         count = self._settings.keypoint_count
         if count not in SKELETON_LAYOUTS:
             raise UserError(f"This model reads {count} keypoints a frame: give those of {name} as --keypoints.")
-        landmarker, found = self._landmarker(), [0, 0]
+        tracker, found = self._tracker(), [0, 0]
         if self._card.keypoint_extractor != EXTRACTOR:
             log.warning("this model was trained on its corpus's own keypoints, and may do worse with MediaPipe's")
 
-        def track(time: float, image: np.ndarray) -> np.ndarray:
+        def track(time: float, image: np.ndarray, region: Region | None) -> np.ndarray:
             with native_log_hidden():
-                row = landmarker(time, image)
+                row = tracker(time, image, region)
             found[int(np.isfinite(row[-TWO_HANDS:]).any())] += 1
             # The whole-body layouts map to the same channels and joints, so either serves for the other.
             return row[-TWO_HANDS:] if count == TWO_HANDS else row
 
-        with closing(landmarker):
-            yield from model_frames(moments, self._settings, region, track)
+        with closing(tracker):
+            yield from model_frames(recording, self._settings, track)
         for warning in layouts.low_detection(layouts.detection_rates([(sum(found), {"any_hand": found[1]})])):
             log.warning(f"{name}: {warning}")
 
-    def _signer(self, clip: Clip, size: tuple[int, int]) -> Region:
+    def _around_signer(self, files: ClipFiles) -> Region:
         """From a sample of the recording's keypoints, or of its frames."""
-        if clip.keypoints:
-            keypoints = open_keypoints(clip.keypoints)
-            every = max(1, len(keypoints.values) // (10 * _POSE_SAMPLE))
-            return Region.of_signer(keypoints.values[::every], keypoints.frame_size or size)
+        if (clip := files.clip).keypoints:
+            count = open_keypoints(clip.keypoints).sample(slice(1)).shape[1]
+            shares = ClipFiles(clip, self._settings.model_copy(update={"keypoint_count": count})).point_shares()
+            return Region.around(np.asarray(shares))
         if clip.video is None:
             raise UserError("--crop pose needs a video or keypoints")
         rows = [np.full((HOLISTIC, 3), np.nan)]
-        with closing(self._landmarker()) as landmarker, native_log_hidden():
-            rows += [landmarker(time, image) for time, image in video.sample_frames(clip.video, _POSE_SAMPLE)]
-        return Region.of_signer(np.stack(rows), size)
+        with closing(self._tracker()) as tracker, native_log_hidden():
+            rows += [tracker(*timed) for timed in itertools.islice(files.sample_frames(), 0, None, _POSE_EVERY)]
+        return Region.around(point_shares(np.stack(rows), files.size))
 
-    def _landmarker(self) -> Landmarker:
+    def _tracker(self) -> Tracker:
         with native_log_hidden():
-            return Landmarker(self._bundle)
+            return Tracker(functools.partial(Landmarker, self._bundle))
 
     @functools.cached_property
     def _bundle(self) -> bytes:
@@ -103,7 +129,7 @@ class Intake:
             raise UserError(f"{error}\nOr give the recording's keypoints as --keypoints.") from error
 
     def _clip(self, path: Path, keypoints: Path | None) -> Clip:
-        if path.suffix.lower() not in KEYPOINT_SUFFIXES:
+        if path.suffix.lower() not in KEYPOINT_SUFFIXES and not keypoint_frames(path):
             return Clip(str(path), path, keypoints)
         if self._settings.stored_size:
             raise UserError(f"This model reads video: give the video, and {path} as --keypoints.")
@@ -112,24 +138,14 @@ class Intake:
         return Clip(str(path), None, path)
 
 
-def _given_region(crop: Crop, size: tuple[int, int]) -> Region | None:
-    if crop is None:
-        return None
+def _box(crop: Sequence[int] | str) -> tuple[int, ...]:
     if isinstance(crop, str) or len(crop) != 4:
         raise UserError("A crop is LEFT,TOP,WIDTH,HEIGHT in pixels; for a file it may also be 'pose'.")
-    return Region.of_pixels(tuple(crop), size)
+    return tuple(crop)
 
 
-def _live_moments(
-    frames: Iterable[Any], fps: float, keypoints: Iterable[Any] | None, count: int | None
-) -> Iterator[Moment]:
-    rows = None if keypoints is None else iter(keypoints)
-    for index, item in enumerate(frames):
-        time, rgb = item if isinstance(item, tuple) else (index / fps, item)
-        rgb, row = np.asarray(rgb), None if rows is None else np.array(next(rows, ()), np.float32)
-        if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3 or not rgb.size:
-            raise UserError(f"Frame {index} is {rgb.dtype} {rgb.shape}; frames are uint8 RGB, [height, width, 3].")
-        if row is not None and row.shape not in ((count, 2), (count, 3)):
-            raise UserError(f"Frame {index} has keypoints of shape {row.shape}; this model reads [{count}, 2 or 3].")
-        # A copy, because a camera may fill the same array again.
-        yield Moment(float(time), rgb[..., ::-1].copy(), row, (rgb.shape[1], rgb.shape[0]))
+def _check_rate_and_size(fps: float | None, frame_size: tuple[int, int] | None) -> None:
+    if fps is not None and not 0 < fps <= 1000:
+        raise UserError(f"fps must be above zero and at most 1000, not {fps}.")
+    if frame_size is not None and (len(frame_size) != 2 or min(frame_size) < 1):
+        raise UserError(f"frame_size is a width and a height in pixels, not {frame_size}.")

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -28,13 +28,7 @@ from consign_jax.text.vocabulary import Vocabulary
 from consign_jax.types import FEATURES, GAP, STRIDE, Batch, Variables
 
 _SHORTEST_ROW = 64
-
-
-class Reading(NamedTuple):
-    """One pass of the network over some clips, ready to be decoded in many ways."""
-
-    glosses: Decoder | None
-    texts: TextSearch | None
+_HELD_BYTES = 128 * 2**20
 
 
 class Network:
@@ -51,15 +45,14 @@ class Network:
         self._language_model = jax.device_put(model.language_model)
         self._shape, self._workers = shape, workers
 
-    def read(self, records: Records, lengths: Sequence[int], heads: Sequence[str], text: bool = True) -> Reading:
-        card = self.card
-        translates = text and card.architecture.translator is not None
-        outputs = self.outputs(records, lengths, [*heads, *[FEATURES] * translates])
-        texts = None
-        if translates:
-            parameters = self.variables["params"][DECODER]
-            texts = TextSearch(self.decoder, parameters, self.tokens, card.token_limit, outputs.pop(FEATURES))
-        return Reading(self.gloss_decoder(outputs) if heads else None, texts)
+    def text_search(self, encoded: Sequence[np.ndarray]) -> TextSearch:
+        return TextSearch(self.decoder, self.variables["params"][DECODER], self.tokens, self.card.token_limit, encoded)
+
+    def frames_at_once(self, heads: Sequence[str]) -> int:
+        """How many frames' outputs may be held together."""
+        model = self.card.architecture
+        values = sum(model.width if head == FEATURES else self.glosses.classes for head in heads)
+        return model.stride * _HELD_BYTES // (4 * max(values, model.width))
 
     def gloss_decoder(self, outputs: HeadOutputs) -> Decoder:
         return Decoder(outputs, self.card.architecture.ensemble_heads, self._language_model)
@@ -79,14 +72,16 @@ class Network:
         joined = [join_windows(windows.pop()) for _ in lengths][::-1]
         return {head: [clip[head] for clip in joined] for head in heads}
 
-    def one_row(self, frames: int) -> BatchShape:
-        """A row for each device."""
+    def row_of(self, frames: int) -> BatchShape:
+        """A row for each device, unless the network has a shape of its own for such rows."""
+        if self._shape and self._shape.row_frames == frames:
+            return self._shape
         return BatchShape(jax.device_count(), frames, max(1, frames // (GAP + STRIDE)), self.card.architecture.stride)
 
     def _shape_for(self, lengths: Sequence[int]) -> BatchShape:
         """Little input gets a short row, of one of a few lengths."""
         needed = sum(lengths) + (GAP + STRIDE) * (len(lengths) - 1)
-        return self.one_row(min(self.card.row_frames, bucket(needed, _SHORTEST_ROW)))
+        return self.row_of(min(self.card.row_frames, bucket(needed, _SHORTEST_ROW)))
 
     def _run(
         self, records: Records, plan: Sequence[Rows], shape: BatchShape, heads: tuple[str, ...]

@@ -1,11 +1,9 @@
 """A trained model, ready to use."""
 
-import itertools
-import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
@@ -15,18 +13,20 @@ from consign_jax.errors import UserError, first_few
 from consign_jax.files.locations import cache_folder
 from consign_jax.files.video import Span
 from consign_jax.inference.attention import Attention, trace_attention
-from consign_jax.inference.continuous import ContinuousReader, live_delay
+from consign_jax.inference.continuous import ContinuousReader, Passage, live_delay
 from consign_jax.inference.intake import Crop, Intake
-from consign_jax.inference.network import Network, Reading
-from consign_jax.inference.sentences import AtPauses, AtSegments, Splitter
+from consign_jax.inference.network import Network
+from consign_jax.inference.passages import RecordingReader
 from consign_jax.inference.transcript import Sentence, TimedGloss, Transcript, find_spikes, time_glosses
 from consign_jax.ops.precision import inference_dtype
 from consign_jax.pipeline.cache import PreparedClips, prepare
-from consign_jax.pipeline.feed import Frame, record_of
-from consign_jax.pipeline.landmarks import with_landmarks
-from consign_jax.pipeline.records import Record
-from consign_jax.pipeline.timing import within_limit
+from consign_jax.pipeline.extraction import with_landmarks
 from consign_jax.progress import log, progress_bar
+from consign_jax.recordings.frames import Frame, record_of
+from consign_jax.recordings.motion import REST_MARGIN
+from consign_jax.recordings.records import Record
+from consign_jax.recordings.sources import ClipFiles
+from consign_jax.recordings.timing import within_limit
 from consign_jax.storage.compilation import keep_compiled_programs
 from consign_jax.storage.model_folder import StoredModel, load_model
 from consign_jax.text.vocabulary import split_glosses
@@ -34,9 +34,17 @@ from consign_jax.types import BLANK, FEATURES, HOLISTIC, steps_needed
 
 File = str | Path
 
+
+class Reading(TypedDict, total=False):
+    """How a file is read."""
+
+    crop: Crop
+    fps: float | None  # of a frame folder or an array
+    frame_size: tuple[int, int] | None  # of keypoints with no video
+
+
 # Steps times glosses, for one forced alignment: about an hour of signing.
 MAX_ALIGNMENT = 250_000_000
-_CLIPS_AT_ONCE = 512
 
 
 def load(path: File, landmarker: File | None = None) -> "Recognizer":
@@ -59,45 +67,40 @@ class Recognizer:
         file: File,
         keypoints: File | None = None,
         *,
-        crop: Crop = None,
         segments: Sequence[tuple[float, float]] | None = None,
+        **reading: Unpack[Reading],
     ) -> Transcript:
         """A translator reads a long recording sentence by sentence: between pauses, or in the given `segments`."""
-        card, frames = self.card, self._intake.file(file, keypoints, crop)
-        if segments is not None and not card.architecture.translator:
+        card, frames = self.card, self._intake.file(file, keypoints, **reading)
+        translates = card.architecture.translator is not None
+        if segments is not None and not translates:
             raise UserError("Segments are for translators. This model is a recogniser, and reads on without them.")
-        longest_clip = card.longest_clip or card.row_frames
-        single = math.ceil(1.5 * longest_clip) if card.architecture.translator else card.row_frames
-        head = list(itertools.islice(frames, single + 1))
-        if len(head) <= single and segments is None:
-            return self._one_sentence(str(file), head)
-
-        rest: Iterable[Frame] = progress_bar(iterable=itertools.chain(head, frames), unit=" frames", leave=False)
-        sentences: list[Sentence] = []
-        if card.architecture.translator:
-            fps = card.preprocessing.fps
-            spans = [Span(*segment) for segment in segments or ()]
-            rest = self._translating(
-                rest, AtPauses(fps, single) if segments is None else AtSegments(spans, fps), sentences
-            )
-        glosses = ContinuousReader(self.network, rest).transcribe() if card.glosses else tuple(deque(rest, maxlen=0))
-        ordered = tuple(sorted(sentences, key=lambda sentence: sentence.start))
-        return Transcript(str(file), glosses, ordered if card.architecture.translator else None)  # type: ignore[arg-type]
+        reader = RecordingReader(self.network, card.search_heads, translates)
+        spans = None if segments is None else [Span(*segment) for segment in segments]
+        glosses: list[TimedGloss] = []
+        sentences = []
+        for passage in reader.passages(progress_bar(iterable=frames, unit=" frames", leave=False), spans):
+            glosses += self._glosses(passage) if passage.outputs.keys() - {FEATURES} else ()
+            sentences += [self._sentence(passage)] if FEATURES in passage.outputs else []
+        for note in (notes := reader.notes()):
+            log.warning(f"{file}: {note}")
+        sentences.sort(key=lambda sentence: sentence.start)
+        return Transcript(str(file), tuple(glosses), tuple(sentences) if translates else None, notes)
 
     def align(
-        self, file: File, glosses: str | Sequence[str], keypoints: File | None = None, *, crop: Crop = None
+        self, file: File, glosses: str | Sequence[str], keypoints: File | None = None, **reading: Unpack[Reading]
     ) -> Transcript:
         """Times for glosses that are known."""
         labels = self._labels(split_glosses(glosses if isinstance(glosses, str) else " ".join(glosses)))
         classes = sorted({BLANK, *labels})
-        columns = ContinuousReader(self.network, self._intake.file(file, keypoints, crop)).columns(classes)
+        columns = ContinuousReader(self.network, self._intake.file(file, keypoints, **reading)).columns(classes)
         return Transcript(str(file), self._aligned(labels, classes, *columns))
 
     def align_corpus(self, corpus: Corpus, data: DataConfig) -> Iterator[Transcript | UserError]:
         """A transcript for each clip, timed in its whole recording, or else what is wrong with that clip."""
         self._need_glosses()
         prepared = self.prepare(corpus.needing_glosses(), data)
-        for part in prepared.in_parts(_CLIPS_AT_ONCE):
+        for part in prepared.in_parts(self.network.frames_at_once(self.card.timing_heads)):
             decoder = self.network.gloss_decoder(self.network.outputs(part, part.lengths, self.card.timing_heads))
             assert self.card.decoding is not None
             for clip, frames, outputs in zip(
@@ -124,69 +127,81 @@ class Recognizer:
         `frames` are uint8 RGB images at `fps`, by default the model's; or pairs of a time in seconds and an image.
         """
         self._need_glosses()
-        return ContinuousReader(self.network, self._intake.live(frames, fps, keypoints, crop)).stream()
+        bouts = self.card.stillness.bouts(
+            self._intake.live(frames, fps, keypoints, crop), self.card.preprocessing.fps, True
+        )
+        return (gloss for is_signing, bout in bouts if is_signing for gloss in self._streamed(bout))
 
     @property
     def stream_delay(self) -> float:
         return live_delay(self.card)
 
-    def features(self, file: File, keypoints: File | None = None, *, crop: Crop = None) -> np.ndarray:
+    def features(self, file: File, keypoints: File | None = None, **reading: Unpack[Reading]) -> np.ndarray:
         """The encoder's output, `[steps, width]`."""
-        record = self._record(self._intake.file(file, keypoints, crop))
+        record = self._record(self._intake.file(file, keypoints, **reading))
         return self.network.outputs([record], [record.length], [FEATURES])[FEATURES][0]
 
-    def attention(self, file: File, keypoints: File | None = None, *, crop: Crop = None) -> Attention:
+    def attention(self, file: File, keypoints: File | None = None, **reading: Unpack[Reading]) -> Attention:
         """What a translator attends to, reading the file as one sentence."""
         if not self.card.architecture.translator:
             raise UserError("This model is a recogniser. Attention pictures are for translators.")
-        record = self._record(self._intake.file(file, keypoints, crop))
+        record = self._record(self._intake.file(file, keypoints, **reading))
         if not self.card.preprocessing.flow:
             return trace_attention(self.network, record, record)
         plain = self.card.model_copy(
             update={"preprocessing": self.card.preprocessing.model_copy(update={"flow": None})}
         )
-        return trace_attention(self.network, record, self._record(Intake(plain, None).file(file, None, crop)))
+        return trace_attention(self.network, record, self._record(Intake(plain, None).file(file, None, **reading)))
 
     def prepare(self, corpus: Corpus, data: DataConfig) -> PreparedClips:
         """The corpus as this model reads it."""
         if self.card.preprocessing.keypoint_count == HOLISTIC and not corpus.has("keypoints"):
             corpus = with_landmarks(corpus, data)
-        return prepare(corpus, self.card.preprocessing, cache_folder(data.cache), data.workers)
+        prepared = prepare(corpus, self.card.preprocessing, cache_folder(data.cache), data.workers)
+        self._intake.say_assumptions(ClipFiles(corpus.clips[0], self.card.preprocessing))
+        return prepared
 
     def _record(self, frames: Iterable[Frame]) -> Record:
         return record_of(list(within_limit(frames)), self.card.preprocessing)
 
-    def _one_sentence(self, file: str, frames: Sequence[Frame]) -> Transcript:
-        card, record = self.card, record_of(frames, self.card.preprocessing)
-        reading, glosses = self.network.read([record], [record.length], card.search_heads), []
-        if reading.glosses and card.decoding:
-            [labels], [log_probs] = reading.glosses.decode(card.decoding), reading.glosses.log_probs(card.decoding.rule)
-            glosses = find_spikes(labels, log_probs)
-        sentences = (self._sentence(reading, frames),) if reading.texts else None
-        return Transcript(file, time_glosses(glosses, card, frames[0].time, record.length), sentences)
+    def _glosses(self, passage: Passage) -> tuple[TimedGloss, ...]:
+        decoding = self.card.decoding
+        assert decoding is not None
+        decoder = self.network.gloss_decoder({head: [passage.outputs[head]] for head in self.card.search_heads})
+        [labels], [log_probs] = decoder.decode(decoding), decoder.log_probs(decoding.rule)
+        return time_glosses(find_spikes(labels, log_probs), self.card, passage.start, passage.frames)
 
-    def _translating(self, frames: Iterable[Frame], splitter: Splitter, sentences: list[Sentence]) -> Iterator[Frame]:
-        """Passes the frames on, and adds each sentence to `sentences` as it ends."""
-
-        def translate(found: Iterable[list[Frame]]) -> None:
-            for part in found:
-                record = record_of(part, self.card.preprocessing)
-                sentences.append(self._sentence(self.network.read([record], [record.length], ()), part))
-
-        for frame in frames:
-            translate(splitter.push(frame))
-            yield frame
-        translate(splitter.finish())
-
-    def _sentence(self, reading: Reading, frames: Sequence[Frame]) -> Sentence:
-        assert reading.texts is not None
-        [found], start = reading.texts.decode(self.card.text_decoding), frames[0].time
+    def _sentence(self, passage: Passage) -> Sentence:
+        card, start, encoded = self.card, passage.start, passage.outputs[FEATURES]
+        times = round(start, 3), round(start + passage.frames / card.preprocessing.fps, 3)
+        if not len(encoded):
+            return Sentence("", *times)
+        [found] = self.network.text_search([encoded]).decode(card.text_decoding)
         if found.cut:
-            log.warning(
-                f"the translation at {start:.1f} s was cut at {self.card.token_limit} tokens, the model's limit"
-            )
-        end = frames[-1].time + 1 / self.card.preprocessing.fps
-        return Sentence(found.text, round(start, 3), round(end, 3), found.cut)
+            log.warning(f"the translation at {start:.1f} s was cut at {card.token_limit} tokens, the model's limit")
+        return Sentence(found.text, *times, found.cut)
+
+    def _streamed(self, bout: Iterable[Frame]) -> Iterator[TimedGloss]:
+        """A gloss that comes after the signer stopped waits until the stillness proves to be a hold, and not a rest."""
+        moved_at = seen = 0.0
+
+        def watched() -> Iterator[Frame]:
+            nonlocal moved_at, seen
+            for frame in bout:
+                moved_at, seen = frame.time if frame.motion >= self.card.least_motion else moved_at, frame.time
+                yield frame
+
+        def is_signed(gloss: TimedGloss) -> bool:
+            spike = min((gloss.start + gloss.end) / 2, gloss.start + self.card.sign_reach)
+            return spike <= moved_at + REST_MARGIN
+
+        waiting: deque[TimedGloss] = deque()
+        for gloss in ContinuousReader(self.network, watched()).stream():
+            waiting.append(gloss)
+            while waiting and is_signed(waiting[0]):
+                yield waiting.popleft()
+        ends_in_rest = seen - moved_at + 1.5 / self.card.preprocessing.fps > self.card.stillness.longest_hold
+        yield from (gloss for gloss in waiting if is_signed(gloss) or not ends_in_rest)
 
     def _aligned(
         self, labels: Sequence[int], classes: Sequence[int], log_probs: np.ndarray, start: float, frames: int

@@ -8,8 +8,9 @@ import numpy as np
 
 from consign_jax.errors import UserError
 from consign_jax.files.video import Span
-from consign_jax.pipeline.feed import Frame
-from consign_jax.pipeline.timing import MAX_CLIP_FRAMES
+from consign_jax.recordings.frames import Frame
+from consign_jax.recordings.motion import MOVING
+from consign_jax.recordings.timing import MAX_CLIP_FRAMES
 
 # Seconds: stillness that ends a sentence; stillness kept on each side; the least motion that is a sentence.
 _PAUSE, _MARGIN, _SHORTEST = 0.8, 0.2, 0.2
@@ -25,7 +26,8 @@ class Splitter(Protocol):
 class AtPauses:
     """Signing that goes on for `longest` frames without a pause is cut at its quietest."""
 
-    def __init__(self, fps: float, longest: int) -> None:
+    def __init__(self, fps: float, longest: int, least_motion: float = MOVING) -> None:
+        self._least_motion = least_motion
         self._pause, self._margin, self._shortest = (max(1, round(fps * x)) for x in (_PAUSE, _MARGIN, _SHORTEST))
         self._longest = max(longest, 2)
         self._frames: list[Frame] = []
@@ -33,7 +35,7 @@ class AtPauses:
 
     def push(self, frame: Frame) -> Iterator[list[Frame]]:
         self._frames.append(frame)
-        self._still = self._still + 1 if frame.motion < 1 else 0
+        self._still = self._still + 1 if frame.motion < self._least_motion else 0
         if self._still >= len(self._frames):
             del self._frames[: -self._margin]
         elif self._still >= self._pause:
@@ -50,7 +52,7 @@ class AtPauses:
 
     def _take(self, count: int) -> Iterator[list[Frame]]:
         taken, self._frames = self._frames[:count], self._frames[count:]
-        if sum(frame.motion >= 1 for frame in taken) >= self._shortest:
+        if sum(frame.motion >= self._least_motion for frame in taken) >= self._shortest:
             yield taken
 
 

@@ -1,5 +1,7 @@
 """Joins the outputs of overlapping windows."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from consign_jax.types import BLANK, FEATURES
@@ -16,7 +18,9 @@ class Stitcher:
     So each seam goes where both have emitted the same signs, near the middle of their overlap: there both have context.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, deciding: Collection[str] = ()) -> None:
+        """With some `deciding` heads, the others have no say in where seams go."""
+        self._deciding = set(deciding)
         self._held: Outputs = {}
         self._first = self._latest = self.released = self.end = 0
 
@@ -42,7 +46,7 @@ class Stitcher:
         overlap = self.end - first
         seams = np.arange(max(self.released - first, overlap // 4), overlap + 1)
         costs = np.abs(seams - overlap / 2) / (overlap + 1)
-        for name in outputs.keys() - {FEATURES}:
+        for name in (outputs.keys() & self._deciding) or (outputs.keys() - {FEATURES}):
             old, new = self._held[name][first - self._first :], outputs[name][:overlap]
             differs = np.pad(np.abs(np.exp(old) - np.exp(new)).sum(-1), 1)
             costs += (

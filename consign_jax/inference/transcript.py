@@ -33,6 +33,7 @@ class Transcript:
     file: str
     glosses: tuple[TimedGloss, ...]
     sentences: tuple[Sentence, ...] | None = None  # None from a recogniser
+    notes: tuple[str, ...] = ()  # on what was not read
 
     @property
     def text(self) -> str | None:
@@ -43,11 +44,8 @@ class Transcript:
 
     def to_dict(self) -> dict[str, Any]:
         sentences = {} if self.sentences is None else {"sentences": list(map(dataclasses.asdict, self.sentences))}
-        return {
-            "file": self.file,
-            "glosses": list(map(dataclasses.asdict, self.glosses)),
-            "text": self.text,
-        } | sentences
+        fields = {"file": self.file, "glosses": list(map(dataclasses.asdict, self.glosses)), "text": self.text}
+        return fields | sentences | ({"notes": list(self.notes)} if self.notes else {})
 
 
 class Spike(NamedTuple):
@@ -59,9 +57,9 @@ class Spike(NamedTuple):
     confidence: float
 
 
-def find_spikes(labels: Sequence[int], log_probs: np.ndarray, offset: int = 0) -> list[Spike]:
+def find_spikes(labels: Sequence[int], log_probs: np.ndarray) -> list[Spike]:
     return [
-        Spike(label, offset + steps.start, offset + steps.stop, float(np.exp(log_probs[steps, label].max())))
+        Spike(label, steps.start, steps.stop, float(np.exp(log_probs[steps, label].max())))
         for label, steps in zip(labels, label_steps(log_probs, labels), strict=True)
     ]
 

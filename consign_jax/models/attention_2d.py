@@ -48,6 +48,7 @@ class FeedForward2D(nn.Module):
     """Two 3x3 convolutions with batch norm, and a skip."""
 
     depthwise: bool = False  # each becomes a depthwise 3x3 and a pointwise convolution
+    momentum: float = 0.9
 
     @nn.compact
     def __call__(self, x: Float[Array, "R T H W C"], mask: Bool[Array, "R T"], *, train: bool) -> Array:
@@ -55,10 +56,10 @@ class FeedForward2D(nn.Module):
 
         def convolve(y: Array, name: str) -> Normalized:
             if not self.depthwise:
-                return ConvNorm(channels, 3, name=name)(y, mask, train=train)
+                return ConvNorm(channels, 3, momentum=self.momentum, name=name)(y, mask, train=train)
             kernel = self.param(f"{name}_depthwise", nn.initializers.he_uniform(), (3, 3, 1, channels))
             y = depthwise_spatial_conv(y, kernel[:, :, 0].astype(y.dtype))
             y = dense(channels, y.dtype, use_bias=False, name=f"{name}_pointwise")(y)
-            return MaskedBatchNorm(channels, epsilon=1e-5, name=f"{name}_norm")(y, mask, train=train)
+            return MaskedBatchNorm(channels, self.momentum, 1e-5, name=f"{name}_norm")(y, mask, train=train)
 
         return x + convolve(convolve(x, "first").relu(), "second").computed()

@@ -37,7 +37,12 @@ class FrameEncoder(nn.Module):
         if encoder.input == "rgb":
             x = (x - jnp.array(IMAGENET_MEAN)) / jnp.array(IMAGENET_STD)
         resnet = ResNet18(
-            encoder.resnet_width, encoder.resnet_layers, encoder.frozen_layers, bool(config.remat), name="resnet"
+            encoder.resnet_width,
+            encoder.resnet_layers,
+            encoder.frozen_layers,
+            bool(config.remat),
+            config.norm_momentum,
+            name="resnet",
         )
         maps = resnet(x.astype(self.dtype), mask, train=train)
         if config.translator == "spatio_temporal":
@@ -60,7 +65,8 @@ class FrameEncoder(nn.Module):
         if encoder.attention_2d:
             x = Attention2D(encoder.heads_2d, encoder.concatenate, name="attention_2d")(x)
         if encoder.feed_forward_2d:
-            x = FeedForward2D(encoder.depthwise, name="feed_forward_2d")(x, mask, train=train)
+            feed_forward = FeedForward2D(encoder.depthwise, self.config.norm_momentum, name="feed_forward_2d")
+            x = feed_forward(x, mask, train=train)
         return x
 
     @nn.nowrap

@@ -21,11 +21,12 @@ class ConvNorm(nn.Module):
     size: int
     stride: int = 1
     is_stem: bool = False  # it reads pixels, and a pool follows it
+    momentum: float = 0.9
 
     @nn.compact
     def __call__(self, x: Array, mask: Bool[Array, "R T"], *, train: bool) -> Normalized:
         kernel = self.param("kernel", nn.initializers.he_uniform(), (self.size, self.size, x.shape[-1], self.features))
-        norm = MaskedBatchNorm(self.features, epsilon=1e-5, name="norm")
+        norm = MaskedBatchNorm(self.features, self.momentum, 1e-5, name="norm")
         if self.is_stem:
             return norm.before_pool(
                 lambda w: forms().pixel_conv(x, w.astype(x.dtype), self.stride), kernel, mask, train=train
@@ -41,13 +42,15 @@ class ConvNorm(nn.Module):
 class BasicBlock(nn.Module):
     features: int
     stride: int
+    momentum: float = 0.9
 
     @nn.compact
     def __call__(self, x: Array, mask: Bool[Array, "R T"], *, train: bool) -> Array:
-        y = ConvNorm(self.features, 3, self.stride, name="first")(x, mask, train=train).relu()
-        second = ConvNorm(self.features, 3, name="second")(y, mask, train=train)
+        y = ConvNorm(self.features, 3, self.stride, momentum=self.momentum, name="first")(x, mask, train=train).relu()
+        second = ConvNorm(self.features, 3, momentum=self.momentum, name="second")(y, mask, train=train)
         if self.stride > 1:
-            x = ConvNorm(self.features, 1, self.stride, name="shortcut")(x, mask, train=train).computed()
+            shortcut = ConvNorm(self.features, 1, self.stride, momentum=self.momentum, name="shortcut")
+            x = shortcut(x, mask, train=train).computed()
         return second.added_relu(x)
 
 
@@ -58,17 +61,18 @@ class ResNet18(nn.Module):
     layers: int = 4  # each one fewer halves the channels and doubles the side
     frozen_layers: int = 0  # these, with the stem, keep their statistics
     remat: bool = False
+    momentum: float = 0.9
 
     @nn.compact
     def __call__(self, x: Float[Array, "R T H W 3"], mask: Bool[Array, "R T"] | None = None, *, train: bool) -> Array:
         mask = jnp.ones(x.shape[:2], bool) if mask is None else mask
         features = 8 * max(1, round(8 * self.width))
-        stem = ConvNorm(features, 7, 2, is_stem=True, name="stem")
+        stem = ConvNorm(features, 7, 2, is_stem=True, momentum=self.momentum, name="stem")
         x = pooled_relu(stem(zero_padding(x, mask), mask, train=train and not self.frozen_layers), HALVING)
         for layer in range(1, self.layers + 1):
             for block in range(2):
                 stride = 2 if layer > 1 and block == 0 else 1
-                unit = BasicBlock(features << (layer - 1), stride, name=f"layer{layer}_{block}")
+                unit = BasicBlock(features << (layer - 1), stride, self.momentum, name=f"layer{layer}_{block}")
                 x = run_block(unit, x, mask, train and layer > self.frozen_layers, self.remat)
         return x
 

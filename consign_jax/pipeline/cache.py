@@ -4,33 +4,39 @@ A folder holds the clips prepared under one set of settings. Each shard has an i
 names its clips by the state of their source files. So a changed file is a miss, and an unfinished shard is unseen.
 """
 
-import hashlib
 import json
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import av
+import cv2
 import filelock
+import numpy as np
 from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
 
 from consign_jax.config import Preprocessing
-from consign_jax.corpora.corpus import Clip, Corpus, Problem
-from consign_jax.errors import UserError
+from consign_jax.corpora.corpus import Clip, Corpus
+from consign_jax.corpora.problems import Problem
+from consign_jax.errors import UserError, first_few
 from consign_jax.files.atomic import atomic_path, remove_partial, write_json
-from consign_jax.files.locations import cache_key, file_state
-from consign_jax.pipeline import layouts
-from consign_jax.pipeline.extract import extract
-from consign_jax.pipeline.records import Record
+from consign_jax.files.locations import cache_key, remembered_states
 from consign_jax.pipeline.workers import thread_pool, worker_count
 from consign_jax.progress import log, progress_bar
+from consign_jax.recordings import layouts
+from consign_jax.recordings.motion import Activity
+from consign_jax.recordings.records import Record
+from consign_jax.recordings.sources import extract
 
 # Raise this when `extract` or `Record` gives other bytes for the same files.
-_VERSION = 1
+_VERSION = 2
+# Two fingerprints of the same files agree only if these do.
+READER = cache_key([_VERSION, av.library_versions, cv2.__version__])
 _SHARD_CLIPS = 64
 
 
@@ -38,8 +44,9 @@ class Entry(NamedTuple):
     shard: Path
     position: int
     length: int  # frames
-    digest: str  # of the record's bytes
+    digest: str  # of the record
     detected: dict[str, int]  # frames in which each part of the signer was found
+    activity: Activity = Activity()
 
     def read(self) -> Record:
         # Opening costs little, and holding every shard open would exhaust a process's file handles.
@@ -78,8 +85,16 @@ class PreparedClips:
         clips, entries = tuple(self.clips[i] for i in indices), tuple(self.entries[i] for i in indices)
         return PreparedClips(clips, entries, self.preprocessing)
 
-    def in_parts(self, size: int) -> Iterator["PreparedClips"]:
-        return (self.select(range(first, min(len(self), first + size))) for first in range(0, len(self), size))
+    def in_parts(self, frames: int) -> Iterator["PreparedClips"]:
+        """Each has no more than so many frames, or else one clip."""
+        first = total = 0
+        for index, length in enumerate(self.lengths):
+            if total and total + length > frames:
+                yield self.select(range(first, index))
+                first, total = index, 0
+            total += length
+        if total:
+            yield self.select(range(first, len(self)))
 
     def split(self, name: str) -> "PreparedClips":
         return self.select([index for index, clip in enumerate(self.clips) if clip.split == name])
@@ -103,7 +118,8 @@ def prepare(corpus: Corpus, settings: Preprocessing, cache: Path, workers: int |
     # Hosts or runs that share a cache wait for the one that is filling it.
     with filelock.FileLock(folder / ".lock"), thread_pool(workers) as (pool, stop):
         remove_partial(folder)
-        keys = list(pool.map(lambda clip: _clip_key(clip, settings), corpus.clips))
+        state = remembered_states()
+        keys = list(pool.map(lambda clip: _clip_key(clip, settings, state), corpus.clips))
         entries = _read_indices(folder)
         missing = [(key, clip) for key, clip in zip(keys, corpus.clips, strict=True) if key not in entries]
         size = max(1, min(_SHARD_CLIPS, math.ceil(len(missing) / workers)))
@@ -114,9 +130,18 @@ def prepare(corpus: Corpus, settings: Preprocessing, cache: Path, workers: int |
     corpus.with_problems(problems).raise_problems()
     entries = _read_indices(folder) if missing else entries
     prepared = PreparedClips(corpus.clips, tuple(entries[key] for key in keys), settings)
-    for warning in layouts.low_detection(layouts.detection_rates([(e.length, e.detected) for e in prepared.entries])):
+    for warning in detection_warnings(
+        {clip: (e.length, e.detected) for clip, e in zip(corpus.clips, prepared.entries, strict=True)}
+    ):
         log.warning(f"{corpus.source}: {warning}")
     return prepared
+
+
+def detection_warnings(found: Mapping[Clip, tuple[int, Mapping[str, int]]]) -> list[str]:
+    """From each clip's length and `detected_frames`."""
+    empty = [str(clip) for clip, (_, detected) in found.items() if layouts.shows_nobody(detected)]
+    named = [f"the keypoints of {len(empty)} of {len(found)} clips have no hands at all: {first_few(empty)}"]
+    return layouts.low_detection(layouts.detection_rates(list(found.values()))) + named * bool(empty)
 
 
 def _write_shard(
@@ -140,12 +165,9 @@ def _write_shard(
             except (UserError, OSError) as error:
                 problems.append(clip.problem(str(error)))
             else:
-                data = record.to_bytes()
-                writer.write(data)
-                detected = (
-                    {} if record.joints is None else layouts.detected_frames(record.joints, settings.keypoint_count)
-                )
-                index.append((key, record.length, hashlib.sha256(data).hexdigest()[:32], detected))
+                writer.write(record.to_bytes())
+                detected = layouts.detected_frames(record.joints, settings.keypoint_count)
+                index.append((key, record.length, record.digest(), detected, Activity.of(np.asarray(record.motion))))
             advance()
         writer.close()
     if index:
@@ -172,11 +194,12 @@ def _read_indices(folder: Path) -> dict[str, Entry]:
         with suppress(OSError, ValueError, KeyError, TypeError):
             shard, index = path.with_suffix(".array_record"), json.loads(path.read_bytes())
             if shard.stat().st_size == index["bytes"]:
-                entries |= {key: Entry(shard, place, *facts) for place, (key, *facts) in enumerate(index["clips"])}
+                for place, (key, length, digest, detected, activity) in enumerate(index["clips"]):
+                    entries[key] = Entry(shard, place, length, digest, detected, Activity(*activity))
     return entries
 
 
-def _clip_key(clip: Clip, settings: Preprocessing) -> str:
+def _clip_key(clip: Clip, settings: Preprocessing, state: Callable[[Path | None], str]) -> str:
     files = [clip.video, settings.keypoint_count and clip.keypoints, settings.feature_count and clip.features]
-    states = [file_state(file or None) for file in files]
+    states = [state(file or None) for file in files]
     return cache_key([states, clip.span, clip.fps, clip.frame_size, clip.feature_stride])

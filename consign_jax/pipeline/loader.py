@@ -9,11 +9,11 @@ from typing import Any, Protocol
 import grain
 import numpy as np
 
-from consign_jax.pipeline.flow import decode_flow
-from consign_jax.pipeline.jpeg import decode_planes
 from consign_jax.pipeline.plan import BatchShape, Piece, Rows
-from consign_jax.pipeline.records import Record
 from consign_jax.pipeline.workers import worker_count
+from consign_jax.recordings.flow import decode_flow
+from consign_jax.recordings.jpeg import decode_planes
+from consign_jax.recordings.records import Record
 from consign_jax.types import Batch, Planes, Share
 
 # Batches that are being filled or are waiting take no more than this, unless two of them do.

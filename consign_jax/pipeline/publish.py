@@ -12,7 +12,8 @@ import numpy as np
 from consign_jax.corpora.corpus import SPLITS
 from consign_jax.errors import UserError, missing_extra
 from consign_jax.pipeline.cache import PreparedClips
-from consign_jax.pipeline.extract import read_recording
+from consign_jax.recordings.frames import kept_moments, placed_keypoints
+from consign_jax.recordings.sources import ClipFiles
 from consign_jax.types import WHOLEBODY
 
 _SPLIT_NAMES = dict(zip(SPLITS, ("train", "validation", "test"), strict=True))
@@ -80,8 +81,8 @@ def _examples(clips: PreparedClips) -> Iterator[dict[str, Any]]:
             example["video"] = clips[index].frames
         if settings.keypoint_count:
             # The cache holds keypoints already mapped, so the whole layout is read again.
-            centred = read_recording(clip, settings, decode=False).keypoints
-            assert centred is not None
+            recording = ClipFiles(clip, settings).recording()
+            centred = placed_keypoints(list(kept_moments(recording, settings.fps)), recording, settings)
             points = centred * [width / settings.aspect / 2, height / 2, height / 2] + [width / 2, height / 2, 0]
             if settings.keypoint_count == WHOLEBODY:
                 points[..., 2] = np.isfinite(points[..., 0])

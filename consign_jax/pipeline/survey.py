@@ -5,23 +5,36 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from consign_jax.config import DataConfig, Preprocessing
 from consign_jax.corpora.corpus import Corpus
-from consign_jax.errors import UserError
+from consign_jax.errors import UserError, option
 from consign_jax.files import video
-from consign_jax.files.arrays import Keypoints, open_features, open_keypoints
+from consign_jax.files.arrays import open_features
+from consign_jax.files.keypoints import as_points, converted_count, open_keypoints
 from consign_jax.progress import log
+from consign_jax.recordings import layouts
+from consign_jax.recordings.keypoint_units import are_shares
 from consign_jax.types import DEFAULT_FPS
 
 _SAMPLE, _SAMPLE_FRAMES = 200, 2000
+# For keypoints that run from 0 to 1, if nothing tells their frame.
+_FRAME_OF_SHARES = (1000, 1000)
 # Frames are stored a little larger than the model's input, so that a crop still has a pixel for each of its own.
 _HEADROOM = 1.25
 
 Value = TypeVar("Value")
+
+
+class _Outline(NamedTuple):
+    points: int
+    corner: np.ndarray  # the largest x and y
+    are_shares: bool
+    fps: float | None
+    frame_size: tuple[int, int] | None
 
 
 def survey(
@@ -39,10 +52,15 @@ def survey(
         values = (_commonest(filter(None, (getattr(item, field) for item in source))) for source in sources)
         return next(filter(None, values), None)
 
-    fps = data.fps or stated("fps", videos, keypoints, sample)
-    if fps is None:
-        log.info(f"{corpus.source} states no frame rate: taking {DEFAULT_FPS:g} frames/s (set data.fps)")
-    size = stated("size", videos) or data.frame_size or stated("frame_size", keypoints, sample) or _extent(keypoints)
+    own_fps = stated("fps", videos, keypoints, sample)
+    if not (fps := data.fps or own_fps):
+        log.info(f"{corpus.source} states no frame rate: taking {DEFAULT_FPS:g} frames/s (give {option('file_fps')})")
+    # A model takes files that state no rate as its corpus's were taken, or else as coming from the corpus's camera.
+    are_all_timed = all(clip.video and not clip.video.is_dir() for clip in corpus.clips) or stated("fps", keypoints)
+    file_fps = stated("fps", sample) or (own_fps if are_all_timed else None)
+    size = stated("size", videos) or data.frame_size or stated("frame_size", keypoints, sample)
+    size = size or _extent(keypoints, data.convert_keypoints)
+    count = _commonest(converted_count(x.points) if data.convert_keypoints else x.points for x in keypoints)
     stored_size = None
     if image_size is not None:
         scale = min(1, _HEADROOM * image_size / math.sqrt(size[0] * size[1]))
@@ -51,15 +69,16 @@ def survey(
         fps=round(fps or DEFAULT_FPS, 3),
         frame_size=size,
         stored_size=stored_size,
-        keypoint_count=(_commonest(k.values.shape[0] for k in keypoints) or 1) if with_keypoints else None,
+        keypoint_count=(count or 1) if with_keypoints else None,
         feature_count=(_commonest(features) or 1) if with_features else None,
+        file_fps=round(file_fps, 3) if file_fps and file_fps != fps else None,
     )
 
 
-def _outline(path: Path) -> Keypoints:
-    """A file's facts, with each point's largest x and y in place of its frames."""
+def _outline(path: Path) -> _Outline:
     keypoints = open_keypoints(path)
-    return keypoints._replace(values=np.nan_to_num(keypoints.values[:_SAMPLE_FRAMES, :, :2], posinf=0).max(0))
+    points = layouts.positions(np.asarray(as_points(keypoints.rows[:_SAMPLE_FRAMES])))
+    return _Outline(points.shape[1], np.nan_to_num(points[..., :2]).max((0, 1)), are_shares(points), *keypoints[1:])
 
 
 def _readable(read: Callable[[Path], Value], paths: Iterable[Path | None]) -> Iterator[Value]:
@@ -72,10 +91,12 @@ def _commonest(values: Iterable[Value]) -> Value | None:
     return next((value for value, _ in Counter(values).most_common(1)), None)
 
 
-def _extent(keypoints: Sequence[Keypoints]) -> tuple[int, int]:
+def _extent(keypoints: Sequence[_Outline], scales_shares: bool) -> tuple[int, int]:
     """A frame that holds the points, for a corpus that does not give one."""
-    corners = [outline.values.max(0) for outline in keypoints]
-    width, height = np.ceil(np.max([(1, 1), *corners], axis=0)).astype(int).tolist()
+    corners = [outline.corner for outline in keypoints if not (outline.are_shares and scales_shares)]
+    width, height = np.ceil(np.max([np.ones(2), *corners], axis=0)).astype(int).tolist()
+    if any(outline.are_shares for outline in keypoints) and scales_shares and (width, height) == (1, 1):
+        width, height = _FRAME_OF_SHARES
     if keypoints:
-        log.info(f"taking {width}x{height}, the extent of the keypoints, as the frame (set data.frame_size)")
+        log.info(f"the keypoints state no frame size: taking {width}x{height} (give {option('frame_size')})")
     return width, height

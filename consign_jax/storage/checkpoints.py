@@ -1,6 +1,8 @@
 """Arrays on disk, through Orbax."""
 
 import re
+import shutil
+import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +16,11 @@ import orbax.checkpoint as ocp
 from consign_jax.errors import UserError
 from consign_jax.progress import log
 from consign_jax.types import Variables
+
+_READ_FAULTS = re.compile(
+    "UNAVAILABLE|DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED|PERMISSION_DENIED|ABORTED|Input/output error|Stale file handle"
+    "|Too many open files|timed out|not connected"
+)
 
 
 def save_variables(folder: Path, variables: Variables) -> None:
@@ -56,20 +63,52 @@ class Checkpoints:
 
     def restore(self, like: Any) -> tuple[Any, Any]:
         """The latest whole arrays, in the structure of `like`, and their notes."""
-        items = ocp.args.Composite(arrays=ocp.args.StandardRestore(_on_host(like)), notes=ocp.args.JsonRestore())
         damaged = []
         for step in sorted(self._manager.all_steps(), reverse=True):
-            try:
-                restored = self._manager.restore(step, args=items)
-                arrays = _verified(restored["arrays"], self._manager.metadata(step).custom_metadata)
-            except Exception:  # Orbax and TensorStore raise many kinds.
+            # A second attempt outlasts a passing fault.
+            if (found := self._attempt(step, like, last=False) or self._attempt(step, like, last=True)) is None:
                 damaged.append(step)
                 continue
             for unusable in damaged:
-                log.warning(f"the checkpoint {self._folder / str(unusable)} is damaged: going back to step {step}")
-                self._manager.delete(unusable)
-            return arrays, restored["notes"]
+                self._set_aside(unusable, step)
+            return found
         raise UserError(f"Every checkpoint in {self._folder} is damaged. Delete that folder to start the stage again.")
+
+    def _attempt(self, step: int, like: Any, last: bool) -> tuple[Any, Any] | None:
+        """The `last` one gives None only for damage."""
+        place = self._folder / str(step)
+        try:
+            restored = self._manager.restore(step, args=_restoring(like))
+            if fits := _shapes(restored["arrays"]) == _shapes(like):
+                return _verified(restored["arrays"], self._manager.metadata(step).custom_metadata), restored["notes"]
+        except Exception as error:  # Orbax and TensorStore raise many kinds.
+            if last and (cause := _read_fault(error)):
+                raise UserError(
+                    f"The checkpoint {place} could not be read ({cause}). It is as it was: give the command again."
+                ) from error
+            fits = isinstance(error, _WrongChecksum) or not (last and self._opens_as_stored(step))
+        if last and not fits:
+            raise UserError(
+                f"The checkpoint {place} is whole, but has other arrays than this model. Has the model's code changed? "
+                "Undo that to resume, or give a new --workdir."
+            )
+        return None
+
+    def _opens_as_stored(self, step: int) -> bool:
+        try:
+            shapes = self._manager.metadata(step).item_metadata["arrays"].tree
+            self._manager.restore(step, args=_restoring(shapes))
+        except Exception:  # As above.
+            return False
+        return True
+
+    def _set_aside(self, step: int, fallback: int) -> None:
+        """Its step must be free again, so a copy is kept under another name."""
+        kept = self._folder / "damaged" / f"{step}-{uuid.uuid4().hex[:8]}"
+        log.warning(f"the checkpoint {self._folder / str(step)} is damaged: going back to step {fallback}")
+        if jax.process_index() == 0:
+            shutil.copytree(self._folder / str(step), kept)
+        self._manager.delete(step)
 
     def wait(self) -> None:
         with _writing(self._folder):
@@ -78,6 +117,28 @@ class Checkpoints:
     def close(self) -> None:
         with _writing(self._folder):
             self._manager.close()
+
+
+def _read_fault(error: BaseException | None) -> str | None:
+    """What kept a file from being read, as opposed to what was wrong in it. TensorStore says so only in words."""
+    if error is None:
+        return None
+    if isinstance(error, OSError | MemoryError) and not isinstance(error, FileNotFoundError):
+        return str(error) or type(error).__name__
+    said = _READ_FAULTS.search(str(error))
+    return said[0] if said else _read_fault(error.__cause__ or error.__context__)
+
+
+def _shapes(arrays: Any) -> list[tuple[int, ...]]:
+    return [x.shape for x in jax.tree.leaves(arrays)]
+
+
+def _restoring(like: Any) -> Any:
+    return ocp.args.Composite(arrays=ocp.args.StandardRestore(_on_host(like)), notes=ocp.args.JsonRestore())
+
+
+class _WrongChecksum(ValueError):
+    pass
 
 
 def _checksum(arrays: Any) -> dict[str, Any]:
@@ -91,7 +152,7 @@ def _checksum(arrays: Any) -> dict[str, Any]:
 def _verified(arrays: Any, stored_checksum: Any) -> Any:
     """Format 1 has no checksums."""
     if stored_checksum and stored_checksum != _checksum(arrays):
-        raise ValueError("the arrays do not match their checksum")
+        raise _WrongChecksum("the arrays do not match their checksum")
     return arrays
 
 

@@ -5,8 +5,9 @@ from typing import Any
 
 from consign_jax.errors import UserError
 
-# A later format only adds settings, whose defaults give the earlier behaviour.
+# A later format only adds settings. Their defaults give the earlier behaviour, or else these values do.
 FORMAT_VERSION = 3
+EARLIER_BEHAVIOUR = {"data.allow_leaks": "True", "data.convert_keypoints": "False", "weights.keep_vocabulary": "False"}
 
 
 def check_format(file: Path, stored: Any) -> None:

@@ -1,6 +1,7 @@
 """A trained model as a self-contained folder: `model.json`, Orbax `weights/`, and perhaps an n-gram."""
 
 import json
+import math
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -15,6 +16,7 @@ from consign_jax.decoding.language_model import LanguageModel
 from consign_jax.errors import UserError
 from consign_jax.files.atomic import atomic_path, write_json, write_text
 from consign_jax.models.build import DECODER
+from consign_jax.recordings.motion import Stillness
 from consign_jax.storage.checkpoints import load_variables, save_variables
 from consign_jax.storage.formats import FORMAT_VERSION, check_format
 from consign_jax.types import Precision, ProtocolName, Variables
@@ -42,6 +44,20 @@ class ModelCard(Settings):
     longest_clip: PositiveInt | None = None  # in train, as frames
     sign_reach: PositiveFloat = 1.0  # seconds that a sign may reach past its spike
     precision: Precision = "float32"  # of the activations when it was scored
+    least_motion: float = Stillness().least_motion  # these two say what a rest is
+    longest_hold: PositiveFloat = Stillness().longest_hold
+
+    @property
+    def stillness(self) -> Stillness:
+        """A hold may always last as long as two of the corpus's signs."""
+        return Stillness(self.least_motion, max(self.longest_hold, 4 * self.sign_reach))
+
+    @property
+    def longest_sentence(self) -> int:
+        """The most frames that are read as one piece."""
+        return (
+            math.ceil(1.5 * (self.longest_clip or self.row_frames)) if self.architecture.translator else self.row_frames
+        )
 
     @property
     def search_heads(self) -> tuple[str, ...]:
@@ -70,10 +86,18 @@ class StoredModel(NamedTuple):
 
 def save_model(folder: Path, model: StoredModel) -> None:
     with atomic_path(folder) as partial:
-        write_card(partial, model.card)
+        save_decoding(partial, model.card, model.language_model)
         save_variables(partial / "weights", model.variables)
-        if model.language_model is not None:
-            (partial / _LANGUAGE_MODEL).write_bytes(safetensors.numpy.save(model.language_model._asdict()))
+
+
+def save_decoding(folder: Path, card: ModelCard, language_model: LanguageModel | None) -> None:
+    """Changes how the model in `folder` decodes. It opens at every moment of that."""
+    if language_model is not None:
+        with atomic_path(folder / _LANGUAGE_MODEL) as partial:
+            partial.write_bytes(safetensors.numpy.save(language_model._asdict()))
+    write_card(folder, card)
+    if language_model is None:
+        (folder / _LANGUAGE_MODEL).unlink(missing_ok=True)
 
 
 def write_card(folder: Path, card: ModelCard) -> None:

@@ -1,7 +1,7 @@
 """A run's folder. It belongs to one experiment, and to one process at a time."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,17 +10,21 @@ import filelock
 
 from consign_jax.config import Config
 from consign_jax.config_file import flatten, resolve_config
+from consign_jax.corpora.corpus import Clip
 from consign_jax.errors import UserError, listing
 from consign_jax.files.atomic import remove_partial, write_json
 from consign_jax.files.locations import local_path
-from consign_jax.storage.formats import FORMAT_VERSION, check_format
+from consign_jax.files.text import read_lines
+from consign_jax.progress import log
+from consign_jax.storage.formats import EARLIER_BEHAVIOUR, FORMAT_VERSION, check_format
 
 PATH_SETTINGS = (
     *(f"data.{name}" for name in ("root", "pretrain_root", "keypoints", "landmarker", "cache")),
     *(f"weights.{name}" for name in ("s3d", "resnet", "start_from")),
 )
+_READING = (f"data.{name}" for name in ("how_to_get", "workers", "columns", "gloss_separator", "media", "allow_leaks"))
 # Settings that cannot change a result. The data and weights behind the paths are compared by content instead.
-_FREE_SETTINGS = (*PATH_SETTINGS, "name", "logging.", "model.remat", "data.how_to_get", "data.workers")
+_FREE_SETTINGS = (*PATH_SETTINGS, "name", "logging.", "model.remat", *_READING)
 
 
 class Workdir:
@@ -72,7 +76,7 @@ class Workdir:
     def stored_config(self) -> Config | None:
         """The settings of the experiment that is here, if there is one."""
         if self._record.exists():
-            return resolve_config(self._read()["config"])
+            return resolve_config(self._read()["config"], self.earlier_behaviour())
         outputs = (self.model, self.results, self.hypotheses, self.stages, self.teacher, self.report)
         taken = [path.name for path in outputs if path.exists()]
         if taken:
@@ -83,17 +87,66 @@ class Workdir:
         """The stored settings that bear on results."""
         return _settings(self.stored_config() or Config())
 
-    def check_config(self, config: Config) -> None:
-        if stored := self.stored_config():
-            self._refuse_differences(_settings(stored), _settings(config))
+    def earlier_behaviour(self) -> dict[str, str]:
+        """The settings under which a run that is older than they are goes on as it began."""
+        stored = dict(flatten(self._read()["config"])) if self._record.exists() else EARLIER_BEHAVIOUR
+        return {key: value for key, value in EARLIER_BEHAVIOUR.items() if key not in stored}
 
-    def claim(self, config: Config, data: Mapping[str, Any]) -> None:
-        """Records a new experiment, or makes sure that the data is that of the recorded one."""
-        if self._record.exists():
-            self._refuse_differences(dict(flatten(self._read()["data"])), dict(flatten(data)))
-            remove_partial(self.path)
-        else:
-            write_json(self._record, {"format_version": FORMAT_VERSION, "config": config.model_dump(), "data": data})
+    def check_config(self, config: Config) -> None:
+        """Decoding may differ: it is tuned after training, and can be tuned again."""
+        if stored := self.stored_config():
+            self._refuse_differences(
+                _settings(stored), _settings(config.model_copy(update={"decoding": stored.decoding}))
+            )
+
+    def claim(self, config: Config, data: Mapping[str, Any], reader: str) -> None:
+        """Records a new experiment, or makes sure that the data is that of the recorded one.
+
+        Fingerprints of recordings can be compared only if they come from the same `reader`.
+        """
+        if not self._record.exists():
+            record = {"format_version": FORMAT_VERSION, "config": config.model_dump(), "data": data, "reader": reader}
+            write_json(self._record, record)
+            return
+        stored = self._read()
+        there, now = dict(flatten(stored["data"])), dict(flatten(data))
+        unsure = [key for key in now if key.endswith(".recordings") and there.get(key, now[key]) != now[key]]
+        is_other_reader = bool(unsure) and stored.get("reader") != reader
+        self._refuse_differences(there | {key: now[key] for key in unsure if is_other_reader}, now)
+        if is_other_reader:
+            log.warning(
+                f"the recordings do not read as they did when {self.path} was begun, by other versions of this program "
+                "or its decoders. If you have changed the files since, give a new --workdir."
+            )
+        remove_partial(self.path)
+
+    def has_results_for(self, config: Config, clips: Sequence[Clip], overlap: Mapping[str, Any]) -> bool:
+        """Whether the run is finished, under this decoding, and with these ids and signers for its clips."""
+        if not self.results.exists() or not config.trains_model:
+            return self.results.exists()
+        stored, results = self.stored_config(), json.loads(self.results.read_bytes())
+        if (stored and stored.decoding != config.decoding) or results.get("overlap", overlap) != overlap:
+            return False
+        for split in ("dev", "test"):
+            if (file := self.hypotheses / f"{split}.jsonl").exists():
+                names = [(row["id"], row["signer"]) for row in map(json.loads, read_lines(file))]
+                if names != [(clip.id, clip.signer) for clip in clips if clip.split == split]:
+                    return False
+        return True
+
+    def reopen(self, config: Config, stages: Sequence[str]) -> None:
+        """Takes the config's decoding. A finished run is then scored again, from its stages' weights."""
+        if self.results.exists():
+            if gone := [stage for stage in stages if not self.best(stage).exists()]:
+                raise UserError(
+                    f"{self.path} was scored with other decoding settings, ids or signers, and cannot be scored again "
+                    f"without {self.best(gone[0])}. `consign evaluate` scores its model as it is."
+                )
+            log.info(f"the decoding settings, ids or signers of {self.path} have changed: scoring it again")
+            self.results.unlink()
+        if (stored := self.stored_config()) and stored.decoding != config.decoding:
+            record = self._read()
+            write_json(self._record, record | {"config": record["config"] | {"decoding": config.decoding.model_dump()}})
 
     def _read(self) -> dict[str, Any]:
         try:

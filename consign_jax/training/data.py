@@ -1,20 +1,23 @@
 """Finds, checks and prepares the corpora that a config names. Nothing here needs JAX."""
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from consign_jax.config import Config, DataConfig, FlowMethod, TextConfig
 from consign_jax.corpora.corpus import SPLITS, Corpus
+from consign_jax.corpora.leaks import refuse_leaks, without_dev_leaks
 from consign_jax.corpora.source import open_corpus
 from consign_jax.corpora.synthetic.corpus import demo_corpus
 from consign_jax.errors import UserError
 from consign_jax.files.locations import cache_folder, cache_key
 from consign_jax.pipeline.cache import PreparedClips, prepare
-from consign_jax.pipeline.landmarks import EXTRACTOR, with_landmarks
+from consign_jax.pipeline.extraction import with_landmarks
 from consign_jax.pipeline.survey import survey
 from consign_jax.progress import log
+from consign_jax.recordings.landmarks import EXTRACTOR
 from consign_jax.text.tokens import Splitter, learn_splitter
 from consign_jax.text.vocabulary import Vocabulary
 
@@ -24,6 +27,17 @@ class Corpora:
     main: Corpus
     other: Corpus | None  # for pretraining, if that has a corpus of its own
     split_text: Splitter | None  # learnt from train, for a translator
+    glosses: Vocabulary
+    tokens: Vocabulary
+    longest_text: int  # in train, as tokens
+
+    def knowing(self, glosses: Sequence[str], tokens: Sequence[str]) -> "Corpora":
+        """With a starting model's vocabularies added to those that it has."""
+        merged = (
+            Vocabulary.from_sentences([own.entries, more]) if own.entries else own
+            for own, more in ((self.glosses, glosses), (self.tokens, tokens))
+        )
+        return replace(self, glosses=next(merged), tokens=next(merged))
 
 
 @dataclass(frozen=True)
@@ -81,7 +95,7 @@ def open_corpora(config: Config) -> Corpora:
         main = main.needing_text()
     else:
         main = main.needing_glosses() if config.trains_model else main.only("train", "dev")
-    main, split_text = main.with_dev_split(data.dev_share, config.seed), None
+    main, split_text = _with_separate_splits(main, config), None
     if config.model.translator:
         main, split_text = _with_tokens(main, config.text)
     if is_synthetic(config):
@@ -105,7 +119,10 @@ def open_corpora(config: Config) -> Corpora:
     if pretrains:
         remedy = "--config.stages.pretrain.epochs=0, or another corpus as --config.data.pretrain_root=PATH"
         _require(other or main, ["keypoints", "video"], "pretraining", remedy)
-    return Corpora(main, other, split_text)
+    train = main.split("train")
+    glosses = Vocabulary.from_sentences(clip.glosses for clip in train if config.model.glosses)
+    texts = [split_text(clip.text) for clip in train] if split_text else []
+    return Corpora(main, other, split_text, glosses, Vocabulary.from_sentences(texts), max(map(len, texts), default=0))
 
 
 def prepare_corpora(config: Config, corpora: Corpora, landmark_cache: Path | None = None) -> TrainingData:
@@ -123,16 +140,23 @@ def prepare_corpora(config: Config, corpora: Corpora, landmark_cache: Path | Non
         for_pretraining = prepared(corpora.other, _for_other_corpus(config.data))
     elif config.pretrains:
         for_pretraining = main if with_keypoints else prepared(corpora.main.only("train", "dev"), config.data)
-    train, split_text = corpora.main.split("train"), corpora.split_text
-    glosses = Vocabulary.from_sentences(clip.glosses for clip in train if config.model.glosses)
-    texts = [split_text(clip.text) for clip in train] if split_text else []
-    tokens = Vocabulary.from_sentences(texts)
-    sizes = f"{len(glosses.entries)} glosses" + f", {len(tokens.entries)} tokens of text" * bool(texts)
+    glosses, tokens = corpora.glosses, corpora.tokens
+    sizes = f"{len(glosses.entries)} glosses" + f", {len(tokens.entries)} tokens of text" * bool(tokens.entries)
     counts = ", ".join(f"{len(main.split(name))} {name}" for name in SPLITS)
     frames = f"{sum(main.lengths):,} frames at {main.preprocessing.fps:g}/s"
     log.info(f"clips: {counts}; {sizes}; {frames}")
     extractor = EXTRACTOR if with_keypoints and not corpora.main.has("keypoints") else None
-    return TrainingData(main, for_pretraining, glosses, tokens, max(map(len, texts), default=0), split_text, extractor)
+    return TrainingData(main, for_pretraining, glosses, tokens, corpora.longest_text, corpora.split_text, extractor)
+
+
+def _with_separate_splits(corpus: Corpus, config: Config) -> Corpus:
+    """A known corpus's official splits are taken as they are."""
+    split = corpus.with_dev_split(config.data.dev_share, config.seed)
+    if config.data.allow_leaks or corpus.protocol:
+        return split
+    split = split if corpus.split("dev") else without_dev_leaks(split)
+    refuse_leaks(split)
+    return split
 
 
 def _with_tokens(corpus: Corpus, config: TextConfig) -> tuple[Corpus, Splitter]:
@@ -172,7 +196,9 @@ def _prepare(
 
 def _for_other_corpus(data: DataConfig) -> DataConfig:
     """Without the settings that describe the main corpus."""
-    return DataConfig(cache=data.cache, workers=data.workers, landmarker=data.landmarker)
+    return DataConfig(
+        cache=data.cache, workers=data.workers, landmarker=data.landmarker, convert_keypoints=data.convert_keypoints
+    )
 
 
 def _require(corpus: Corpus, any_of: list[str], reader: str, remedy: str) -> None:

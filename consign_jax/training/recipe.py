@@ -11,23 +11,27 @@ import jax
 
 from consign_jax.config import DEFAULT_ROWS, Config
 from consign_jax.config_file import ConfigSource, resolve_config
+from consign_jax.corpora.leaks import overlap
+from consign_jax.decoding.language_model import LanguageModel
 from consign_jax.errors import memory_explained
 from consign_jax.evaluation.report.page import render_report
 from consign_jax.files.atomic import atomic_path, write_json, write_text
 from consign_jax.files.locations import cache_folder
 from consign_jax.ops.devices import from_all_hosts, is_lead
 from consign_jax.ops.precision import training_dtype
+from consign_jax.pipeline.cache import READER
 from consign_jax.pipeline.plan import BatchShape
 from consign_jax.progress import log, show_log
 from consign_jax.storage.checkpoints import load_variables, save_variables
 from consign_jax.storage.compilation import keep_compiled_programs
+from consign_jax.storage.model_folder import StoredModel
 from consign_jax.storage.workdir import Workdir
-from consign_jax.training.data import TrainingData, is_synthetic, open_corpora, prepare_corpora
-from consign_jax.training.finish import finish
+from consign_jax.training.data import Corpora, TrainingData, is_synthetic, open_corpora, prepare_corpora
+from consign_jax.training.finish import finish, gloss_language_model
 from consign_jax.training.hosts import shared_cache
 from consign_jax.training.loop import StageRun
 from consign_jax.training.stages import Stage, identities, inherited_variables, list_stages, model_card
-from consign_jax.training.start import FlatVariables, starting_point
+from consign_jax.training.start import FlatVariables, Start, starting_point
 from consign_jax.types import Variables
 
 
@@ -39,23 +43,25 @@ def train(config: ConfigSource, workdir: str | Path | None = None, reuse: Sequen
     show_log()
     config = resolve_config(config)
     others = [Workdir.existing(path) for path in reuse]
-    corpora = open_corpora(config)
-    config, start = starting_point(config)
     folder = Workdir.of(config, workdir)
+    config, corpora, start = _plan_run(config, folder)
+    language_model = gloss_language_model(config, corpora)
     with folder.locked() if is_lead() else nullcontext(), memory_explained(_memory_advice(config)):
-        config = _with_rows(config, folder.stored_config())
         folder.check_config(config)
-        shape = None if folder.results.exists() else _batch_shape(config)
         data = prepare_corpora(config, corpora, shared_cache(cache_folder(config.data.cache), folder.cache))
-        stages = list_stages(config, data)
+        stages, shared = list_stages(config, data), overlap(corpora.main)
         fingerprint = {**data.fingerprint(), "starting weights": start.fingerprint()}
+        is_finished = folder.has_results_for(config, corpora.main.clips, shared)
         from_all_hosts()
         if is_lead():
-            folder.claim(config, fingerprint)
-        if shape is None:
+            folder.claim(config, fingerprint, READER)
+        if is_finished:
             log.info(f"{folder.path} is finished: these are its stored results")
             return json.loads(folder.results.read_bytes())
+        if is_lead():
+            folder.reopen(config, [stage.name for stage in stages])
 
+        shape = _batch_shape(config)
         keep_compiled_programs(cache_folder(config.data.cache))
         given = start.fitted_to(model_card(config, data, config.model))
         scores = {}
@@ -63,16 +69,29 @@ def train(config: ConfigSource, workdir: str | Path | None = None, reuse: Sequen
             if is_lead():
                 _copy_if_done(stage.name, identity, others, folder)
             scores[stage.name] = _run_stage(stage, identity, given, config, shape, folder)
-        results = {"synthetic": is_synthetic(config), **_finish(config, data, stages, shape, folder), "stages": scores}
+        scored = _finish(config, data, stages, shape, language_model, folder)
+        results = {
+            "synthetic": is_synthetic(config),
+            **scored,
+            **({"overlap": shared} if scored else {}),
+            "stages": scores,
+        }
         if is_lead():
             _write_results(results, config, data, stages[-1], folder)
         return json.loads(json.dumps(results))
 
 
-def _with_rows(config: Config, stored: Config | None) -> Config:
-    """Fixes an unset batch size. It never depends on the devices, which would make it another experiment."""
+def _plan_run(config: Config, workdir: Workdir) -> tuple[Config, Corpora, Start]:
+    """Reads the labels and the starting weights. The config comes back as the run will have it."""
+    stored = workdir.stored_config()
+    # An unset batch size never depends on the devices, which would make it another experiment.
     rows = config.batch.rows or (stored and stored.batch.rows) or DEFAULT_ROWS
-    return config.model_copy(update={"batch": config.batch.model_copy(update={"rows": rows})})
+    config = resolve_config(config, {"batch.rows": str(rows), **workdir.earlier_behaviour()})
+    corpora = open_corpora(config)
+    config, start = starting_point(config, keeps_cmra=bool(stored and stored.model.cmra))
+    if start.card and config.weights.keep_vocabulary:
+        corpora = corpora.knowing(start.card.glosses, start.card.tokens)
+    return config, corpora, start
 
 
 def _memory_advice(config: Config) -> str:
@@ -80,7 +99,7 @@ def _memory_advice(config: Config) -> str:
     first = "" if config.model.remat else "Set model.remat=True, which always recomputes activations. "
     return (
         f"{first}More devices would share the same batch, and XLA_PYTHON_CLIENT_MEM_FRACTION=0.95 lets JAX take more "
-        f"of a GPU. This run then resumes. To need less, lower batch.rows ({batch.rows or DEFAULT_ROWS}), "
+        f"of a GPU. This run then resumes. To need less, lower batch.rows ({batch.rows}), "
         f"batch.row_frames ({batch.row_frames}) or model.image_size ({config.model.image_size}), "
         "and give a new --workdir."
     )
@@ -131,10 +150,16 @@ def _run_stage(
 
 
 def _finish(
-    config: Config, data: TrainingData, stages: Sequence[Stage], shape: BatchShape, workdir: Workdir
+    config: Config,
+    data: TrainingData,
+    stages: Sequence[Stage],
+    shape: BatchShape,
+    language_model: LanguageModel | None,
+    workdir: Workdir,
 ) -> dict[str, Any]:
     def exported(stage: Stage, folder: Workdir) -> dict[str, Any]:
-        return finish(config, data, stage.task, shape, _best_weights(workdir, stage.name), folder)
+        model = StoredModel(stage.task.card, _best_weights(workdir, stage.name), language_model)
+        return finish(config, data.main, model, stage.task.dtype, shape, folder)
 
     results = exported(stages[-1], workdir) if config.trains_model else {}
     if config.student.enabled and len(stages) > 1 and stages[-2].name == config.recognition_stage:

@@ -12,6 +12,7 @@ from consign_jax.errors import UserError
 from consign_jax.files.locations import cache_key
 from consign_jax.ops.precision import training_dtype, training_precision
 from consign_jax.pipeline.cache import PreparedClips
+from consign_jax.recordings.motion import Stillness
 from consign_jax.storage.model_folder import ModelCard
 from consign_jax.training.data import TrainingData, is_synthetic
 from consign_jax.training.start import FlatVariables
@@ -99,7 +100,7 @@ def identities(stages: Sequence[Stage], config: Config, fingerprint: Mapping[str
         parts = (stage.settings, stage.optimizer, config.augment, config.batch, stage.task.card.preprocessing)
         found[stage.name] = cache_key([
             [stage.name, config.seed, config.protocol, str(stage.task.dtype), model.model_dump(exclude=unread)],
-            [part.model_dump() for part in parts],
+            [part.model_dump(exclude={"file_fps"}) for part in parts],
             [fingerprint, config.text.model_dump()] if stage.name == "translation" else glossed,
             config.model.model_copy(update={"remat": False}).model_dump() if stage.name == "distil" else None,
             [(found[handover.stage], *handover[1:]) for handover in stage.handovers],
@@ -137,6 +138,7 @@ def model_card(config: Config, data: TrainingData, model: ModelConfig) -> ModelC
         longest_clip=max(train.lengths),
         sign_reach=median(per_gloss) / 2 / data.main.preprocessing.fps if per_gloss else 1.0,
         precision=training_precision(config.precision),
+        **Stillness.learnt([entry.activity for entry in train.entries], train.preprocessing.fps)._asdict(),
     )
 
 

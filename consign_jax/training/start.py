@@ -58,8 +58,11 @@ class Start:
         return fitted
 
 
-def starting_point(config: Config) -> tuple[Config, Start]:
-    """Loads the starting weights. The config comes back with the sizes of a model that it starts from."""
+def starting_point(config: Config, keeps_cmra: bool = False) -> tuple[Config, Start]:
+    """Loads the starting weights. The config comes back with the sizes of a model that it starts from.
+
+    A run that has begun with CMRA `keeps_cmra`.
+    """
     if not config.trains_model:
         return config, Start()
     if config.weights.start_from is None:
@@ -83,7 +86,9 @@ def starting_point(config: Config) -> tuple[Config, Start]:
         streams = ",".join(card.architecture.streams)
         raise UserError(f"The model in {folder.path} has the streams {streams}. Give --config.model.streams={streams}.")
     translator_sizes = ("encoder", "decoder") if config.model.translator and card.architecture.translator else ()
-    config = _with_sizes(config, card.architecture, _CONFORMER_SIZES + _FRONT_END_SIZES + translator_sizes)
+    # CMRA has no weights, so with it a model that was trained without would fit, and compute something else.
+    attention = ("cmra",) if config.model.cmra and not keeps_cmra else ()
+    config = _with_sizes(config, card.architecture, _CONFORMER_SIZES + _FRONT_END_SIZES + translator_sizes + attention)
     if fresh := {f"{s}_apn" for s in config.model.pyramid_streams} - set(card.architecture.all_heads):
         log.warning(f"the model in {folder.path} has no {' or '.join(sorted(fresh))}, which will start afresh")
     return config, Start(flatten_dict(variables), card)
@@ -106,6 +111,8 @@ def _known_columns(old: Sequence[str], new: Sequence[str], what: str) -> np.ndar
     columns = np.array([0, *(numbers.get(entry, -1) for entry in new)])
     if new:
         log.info(f"fine-tuning: {(columns > 0).sum()} of {len(new)} {what} are known to the model")
+    if dropped := len(old) - (columns > 0).sum():
+        log.warning(f"fine-tuning: the new model will not have {dropped} of the old one's {len(old)} {what}")
     return columns
 
 

@@ -55,7 +55,8 @@ function show(result, name) {
       href: objectUrl(new Blob([content], { type: "application/octet-stream" })),
     })));
   $("results").hidden = false;
-  say(cues.length ? `Done: ${name}` : "Done: no signs were recognised.");
+  const notes = result.notes ? ` (${result.notes.join("; ")})` : "";
+  say(cues.length ? `Done: ${name}${notes}` : `Done: no signs were recognised${notes}.`);
   follow();
 }
 

@@ -20,6 +20,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from consign_jax.errors import UserError
+from consign_jax.files.containers import container_kind
 from consign_jax.inference.formats import render
 from consign_jax.inference.recognizer import Recognizer
 from consign_jax.progress import log
@@ -35,7 +36,6 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _MOST_UPLOADS = 4
-_QUICKTIME_ATOMS = (b"ftyp", b"moov", b"mdat", b"wide", b"free")
 
 
 def run_server(model: Recognizer, host: str, port: int, megabytes: int) -> None:
@@ -91,10 +91,8 @@ async def _receive(request: Request, file: Path, limit: int) -> bool:
 
 
 def _results(model: Recognizer, file: Path, name: str) -> dict[str, Any]:
-    with file.open("rb") as stored:
-        start = stored.read(12)
     # FFmpeg also opens playlists, which could name this machine's files or other hosts.
-    if not (start[4:8] in _QUICKTIME_ATOMS or start[:4] == b"\x1aE\xdf\xa3" or start[:4] + start[8:] == b"RIFFAVI "):
+    if container_kind(file) is None:
         raise UserError(f"{name} is not an MP4, MOV, WebM, MKV or AVI video.")
     transcript = dataclasses.replace(model.transcribe(file), file=name)
     return {

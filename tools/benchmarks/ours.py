@@ -24,10 +24,10 @@ from consign_jax.ops.cpu import keep_freed_memory
 from consign_jax.ops.devices import mesh_for, replicated, to_devices
 from consign_jax.ops.precision import first_loss_scale, training_dtype
 from consign_jax.pipeline.cache import Entry, PreparedClips
-from consign_jax.pipeline.jpeg import encode_frame
 from consign_jax.pipeline.loader import Collator, load_batches, target_tables
 from consign_jax.pipeline.plan import BatchShape
-from consign_jax.pipeline.records import Record
+from consign_jax.recordings.jpeg import encode_frame
+from consign_jax.recordings.records import Record
 from consign_jax.storage.compilation import keep_compiled_programs
 from consign_jax.storage.model_folder import ModelCard
 from consign_jax.training.fitting import fitted_step, memory_limit

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from consign_jax.evaluation.scoring import Row, grouped_scores
+from consign_jax.evaluation.hypotheses import Row
+from consign_jax.evaluation.scoring import grouped_scores
 from consign_jax.metrics.wer import aligned_words
 
 _SHOWN = 10

@@ -5,8 +5,9 @@ import functools
 import importlib.metadata
 import json
 import platform
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from importlib import resources
+from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
 import jax
@@ -26,8 +27,8 @@ from consign_jax.inference.network import Network
 from consign_jax.ops.devices import is_one_host
 from consign_jax.ops.precision import training_dtype
 from consign_jax.pipeline.cache import PreparedClips
-from consign_jax.pipeline.extract import extract
 from consign_jax.pipeline.workers import worker_count
+from consign_jax.recordings.sources import extract
 from consign_jax.storage.curves import read_curves
 from consign_jax.storage.model_folder import ModelCard, load_model
 from consign_jax.storage.workdir import PATH_SETTINGS, Workdir
@@ -52,6 +53,7 @@ def render_report(
     sweeps = (("sweep", "wer", "dev WER %"), ("text_sweep", "bleu4", "dev BLEU-4"))
     return _template().render(
         name=config.name,
+        shown_id=_shown_ids([clip.id for clip in clips.clips]),
         results=results,
         splits=splits,
         text_scores=TEXT_SCORES,
@@ -67,6 +69,14 @@ def render_report(
         settings={key: value for key, value in flatten(config.model_dump()) if key not in PATH_SETTINGS},
         machine=_machine(config),
     )
+
+
+def _shown_ids(ids: Sequence[str]) -> dict[str, str]:
+    """An id may be a path on this machine. Those keep only as many of their last parts as tell them apart."""
+    paths = {x: PurePosixPath(x).parts for x in ids if x.startswith(("/", "~", "..")) or PureWindowsPath(x).drive}
+    depth = max(map(len, paths.values()), default=1)
+    kept = next((n for n in range(1, depth) if len({parts[-n:] for parts in paths.values()}) == len(paths)), 1)
+    return {x: "/".join(paths[x][-kept:]) if x in paths else x for x in ids}
 
 
 def _length_charts(clips: PreparedClips) -> list[str]:

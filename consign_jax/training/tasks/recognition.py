@@ -66,4 +66,4 @@ class Recognition(Task):
     def validate(
         self, variables: Variables, dev: PreparedClips, shape: BatchShape, workers: int | None
     ) -> dict[str, Any]:
-        return Scorer(self.network(variables, shape, workers), dev, self.card.protocol).summary(self.card)
+        return Scorer(self.network(variables, shape, workers), dev, self.card.protocol).summary()

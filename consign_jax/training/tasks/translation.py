@@ -10,7 +10,7 @@ import optax
 from jaxtyping import Array
 
 from consign_jax.config import TranslationConfig
-from consign_jax.models.build import DECODER, build_decoder
+from consign_jax.models.build import DECODER, Encoder, build_decoder, build_encoder
 from consign_jax.models.inputs import Inputs
 from consign_jax.models.resnet import first_modules
 from consign_jax.models.text_decoder import TextDecoder
@@ -37,6 +37,14 @@ class Translation(Recognition):
     @property
     def decoder(self) -> TextDecoder:
         return build_decoder(self.card.architecture, len(self.card.tokens), self.dtype)
+
+    @property
+    def encoder(self) -> Encoder:
+        """A ResNet that does not learn keeps its statistics too."""
+        model = self.card.architecture
+        if model.reads_single_frames and not self.settings.backbone_rate:
+            model = model.model_copy(update={"encoder": model.encoder.model_copy(update={"frozen_layers": 4})})
+        return build_encoder(model, len(self.card.glosses), self.dtype)
 
     @property
     def trains_encoder(self) -> bool:

@@ -1,5 +1,6 @@
 """Which part of a frame a model sees. Pixels and keypoints go through the same box."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -8,9 +9,8 @@ import numpy as np
 
 from consign_jax.config import Preprocessing
 from consign_jax.errors import UserError
-from consign_jax.pipeline import layouts
-from consign_jax.pipeline.flow import encoded_flow
-from consign_jax.pipeline.jpeg import encode_frame
+from consign_jax.recordings.flow import encoded_flow
+from consign_jax.recordings.jpeg import encode_frame
 from consign_jax.types import AnyArray
 
 # Around the signer's keypoints, as a share of their extent.
@@ -32,11 +32,14 @@ class Region(NamedTuple):
             raise UserError(f"the crop {left},{top},{width},{height} does not lie in the {size[0]}x{size[1]} frame")
         return cls(left / size[0], top / size[1], (left + width) / size[0], (top + height) / size[1])
 
+    def pixels(self, size: tuple[int, int]) -> tuple[slice, slice]:
+        """Its rows and columns in a frame of that size."""
+        left, top, right, bottom = (np.clip(self, 0, 1) * (size * 2)).round().astype(int).tolist()
+        return slice(top, max(bottom, top + 1)), slice(left, max(right, left + 1))
+
     @classmethod
-    def of_signer(cls, keypoints: np.ndarray, size: tuple[int, int]) -> "Region":
-        """Around the face, the upper body and the hands."""
-        points = layouts.heatmap_points(layouts.positions(keypoints)).reshape(-1, 2) / size
-        points = points[np.isfinite(points).all(-1)].clip(0, 1)
+    def around(cls, points: np.ndarray) -> "Region":
+        """`points` are `[N, 2]`, in shares of the frame."""
         if not len(points):
             raise UserError("no signer was found to crop to; give the box as --crop LEFT,TOP,WIDTH,HEIGHT")
         low, high = np.percentile(points, [0.5, 99.5], axis=0)
@@ -50,6 +53,7 @@ class Box(NamedTuple):
     size: tuple[int, int]
 
     @classmethod
+    @functools.lru_cache(maxsize=64)
     def fitting(cls, frame: tuple[int, int], aspect: float, region: Region | None = None) -> "Box":
         """The smallest box of that aspect around `region`, as far as the frame allows; with none, the largest."""
         left, top, right, bottom = np.multiply(region or (0, 0, 1, 1), frame * 2).tolist()

@@ -44,12 +44,13 @@ _CHANNELS = {
 def positions(keypoints: AnyArray) -> AnyArray:
     """`[T, K, 3]` float32 x, y and depth, with NaN for all that is unknown.
 
-    Like the next two, it takes NumPy or JAX arrays, since an exported model runs it too.
+    Like the next four, it takes NumPy or JAX arrays, since an exported model runs it too.
     """
     xp, values = keypoints.__array_namespace__(), keypoints.astype(np.float32)
     flat, depth = values[..., :2], xp.full_like(values[..., :1], np.nan)
-    # Many extractors write zeros for a point that they did not find.
-    missing = ~xp.isfinite(flat).all(-1) | (flat == 0).all(-1)
+    # Extractors write 0, -1 or -999 for both coordinates of a point that they did not find.
+    x, y = flat[..., 0], flat[..., 1]
+    missing = ~(xp.isfinite(x) & xp.isfinite(y)) | ((x == y) & (x <= 0) & (x == xp.floor(x)))
     if values.shape[2] == 3 and values.shape[1] == WHOLEBODY:
         missing |= values[..., 2] <= 0
     elif values.shape[2] == 3:
@@ -64,11 +65,20 @@ def heatmap_points(points: AnyArray) -> AnyArray:
 
 
 def joints(points: AnyArray) -> AnyArray:
-    """`[T, 64, 3]` for a known layout, or else every point. Where there are shoulders, they set origin and unit."""
+    return centred(skeleton_of(points), points.shape[1])
+
+
+def skeleton_of(points: AnyArray) -> AnyArray:
+    """`[T, 64, 3]` for a known layout, or else every point."""
     xp, index = points.__array_namespace__(), _JOINTS.get(points.shape[1])
-    if index is None:
-        return points
-    skeleton = xp.where(np.equal(index, _ABSENT)[:, None], np.nan, points[:, np.array(index)])
+    return points if index is None else xp.where(np.equal(index, _ABSENT)[:, None], np.nan, points[:, np.array(index)])
+
+
+def centred(skeleton: AnyArray, layout: int | None) -> AnyArray:
+    """Where there are shoulders, they set origin and unit. So a part of the result can be centred again."""
+    if layout not in _JOINTS:
+        return skeleton
+    xp = skeleton.__array_namespace__()
     shoulders = skeleton[:, np.array(_SHOULDERS), :2]
     # A clip with no shoulders gets a pair that changes nothing.
     shoulders = xp.where(
@@ -80,8 +90,15 @@ def joints(points: AnyArray) -> AnyArray:
     return (skeleton - origin) / xp.maximum(width, 0.05)
 
 
-def detected_frames(mapped_joints: np.ndarray, layout: int | None) -> dict[str, int]:
+def hands_of(skeleton: np.ndarray, layout: int | None) -> np.ndarray | None:
+    """`[T, 2, 21, 3]`, or None for a plain set of points."""
+    return skeleton[:, -TWO_HANDS:].reshape(len(skeleton), 2, -1, 3) if layout in _JOINTS else None
+
+
+def detected_frames(mapped_joints: np.ndarray | None, layout: int | None) -> dict[str, int]:
     """In how many frames each part of the signer was found."""
+    if mapped_joints is None:
+        return {}
     found = np.isfinite(mapped_joints[..., 0])
     if layout not in _JOINTS:
         return {"points": int(found.any(1).sum())}
@@ -98,6 +115,11 @@ def detection_rates(clips: Sequence[tuple[int, Mapping[str, int]]]) -> dict[str,
         totals.update(detected)
     frames = sum(length for length, _ in clips)
     return {name: round(100 * count / frames, 1) for name, count in totals.items()}
+
+
+def shows_nobody(detected: Mapping[str, int]) -> bool:
+    """From a clip's `detected_frames`."""
+    return detected.get("any_hand", detected.get("points")) == 0
 
 
 def low_detection(rates: Mapping[str, float]) -> list[str]:

@@ -1,0 +1,1 @@
+"""ELAN documents as a corpus."""

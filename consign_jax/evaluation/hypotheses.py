@@ -1,0 +1,65 @@
+"""What a model reads in each clip of a corpus, under any number of decoding settings."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from consign_jax.config import Decoding, TextDecoding
+from consign_jax.inference.continuous import Passage
+from consign_jax.inference.network import Network
+from consign_jax.inference.passages import read_clips
+from consign_jax.inference.translation import Translation
+from consign_jax.pipeline.cache import PreparedClips
+from consign_jax.progress import progress_bar
+from consign_jax.types import FEATURES
+
+# A clip's line in a workdir's `hypotheses/`.
+Row = Mapping[str, Any]
+
+
+class Hypotheses:
+    """The network runs once, on a few clips at a time, and only what is decoded from its outputs is kept."""
+
+    def __init__(
+        self, network: Network, prepared: PreparedClips, decodings: Sequence[Decoding], searches: Sequence[TextDecoding]
+    ) -> None:
+        self._network, self._clips, model = network, prepared.clips, network.card.architecture
+        self.has_glosses = bool(decodings) and any(clip.glosses for clip in self._clips)
+        self.has_text = model.translator is not None and any(clip.text for clip in self._clips)
+        self._labels: dict[Decoding, list[tuple[int, ...]]] = {x: [] for x in decodings if self.has_glosses}
+        self._texts: dict[TextDecoding, list[list[Translation]]] = {x: [] for x in searches if self.has_text}
+        self.without_signing: list[str] = []
+        heads = model.all_heads if self.has_glosses else ()
+        with progress_bar(desc="decode", unit="clip", total=len(prepared), leave=False) as bar:
+            for part in prepared.in_parts(network.frames_at_once([*heads, FEATURES])):
+                by_clip = read_clips(network, part, heads, self.has_text)
+                self.without_signing += [clip.id for clip, found in zip(part.clips, by_clip, strict=True) if not found]
+                self._decode_glosses([[x for x in found if x.outputs.keys() - {FEATURES}] for found in by_clip], heads)
+                self._decode_texts([[x for x in found if FEATURES in x.outputs] for found in by_clip])
+                del by_clip
+                bar.update(len(part))
+
+    def rows(self, decoding: Decoding | None = None, search: TextDecoding | None = None) -> list[Row]:
+        rows: list[Any] = [{"id": clip.id, "signer": clip.signer} for clip in self._clips]
+        if decoding and self.has_glosses:
+            for row, clip, labels in zip(rows, self._clips, self._labels[decoding], strict=True):
+                row |= {"reference": " ".join(clip.glosses), "gloss": " ".join(self._network.glosses.decode(labels))}
+        if search and self.has_text:
+            for row, clip, sentences in zip(rows, self._clips, self._texts[search], strict=True):
+                text = " ".join(sentence.text for sentence in sentences if sentence.text)
+                row |= {"reference_text": clip.text, "text": text, "cut": any(sentence.cut for sentence in sentences)}
+        return rows
+
+    def _decode_glosses(self, by_clip: list[list[Passage]], heads: Sequence[str]) -> None:
+        decoder = self._network.gloss_decoder({head: [x.outputs[head] for xs in by_clip for x in xs] for head in heads})
+        for decoding, labels in self._labels.items():
+            found = iter(decoder.decode(decoding))
+            labels += [tuple(label for _ in passages for label in next(found)) for passages in by_clip]
+
+    def _decode_texts(self, by_clip: list[list[Passage]]) -> None:
+        if not self._texts:
+            return
+        searcher = self._network.text_search([x.outputs[FEATURES] for passages in by_clip for x in passages])
+        # The search for a width's largest penalty serves its others.
+        for search in sorted(self._texts, key=lambda search: -search.length_penalty):
+            found = iter(searcher.decode(search))
+            self._texts[search] += [[next(found) for _ in passages] for passages in by_clip]

@@ -1,0 +1,105 @@
+"""How a recording is cut for the network: into bouts of signing, and those into windows and sentences.
+
+`transcribe` and `evaluate` both read through here, so that the one measures what the other does.
+"""
+
+import itertools
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from consign_jax.files.video import Span
+from consign_jax.inference.continuous import ContinuousReader, Passage
+from consign_jax.inference.network import Network
+from consign_jax.inference.sentences import AtPauses, AtSegments, Splitter
+from consign_jax.pipeline.cache import PreparedClips
+from consign_jax.recordings.frames import Frame, frames_of, record_of
+from consign_jax.types import FEATURES
+
+
+class RecordingReader:
+    """Reads one recording, with those gloss `heads`, and for its text if it `translates`."""
+
+    def __init__(self, network: Network, heads: Sequence[str], translates: bool) -> None:
+        self._network, self._card, self._heads, self._translates = network, network.card, heads, translates
+        self._sentences: deque[Passage] = deque()
+        self._has_signing, self._resting, self._handless = False, 0, 0
+
+    def passages(self, frames: Iterable[Frame], segments: Sequence[Span] | None = None) -> Iterator[Passage]:
+        card, fps = self._card, self._card.preprocessing.fps
+        if segments is not None:
+            frames = self._translating(frames, AtSegments(segments, fps))
+        for is_signing, run in card.stillness.bouts(frames, fps):
+            self._has_signing |= is_signing
+            for passage in self._bout(run, self._translates and segments is None) if is_signing else self._rest(run):
+                yield from [passage] if passage else []
+                while self._sentences:
+                    yield self._sentences.popleft()
+        yield from self._sentences
+
+    def notes(self) -> tuple[str, ...]:
+        """On the rests that were passed over."""
+        cause = "no hands are found" if self._handless > self._resting / 2 else "nothing moves"
+        if not self._has_signing:
+            return (f"{cause}, so no signing was read",)
+        seconds = self._resting / self._card.preprocessing.fps
+        return (f"{seconds:.1f} s in which {cause} were passed over",) if self._resting else ()
+
+    def _bout(self, frames: Iterator[Frame], translates: bool) -> Iterator[Passage | None]:
+        """None stands for frames that were read and gave no glosses."""
+        card = self._card
+        first = list(itertools.islice(frames, card.longest_sentence + 1))
+        if len(first) <= card.longest_sentence:
+            yield self._whole(first, [*self._heads, *[FEATURES] * translates])
+            return
+        frames = itertools.chain(first, frames)
+        if translates:
+            frames = self._translating(
+                frames, AtPauses(card.preprocessing.fps, card.longest_sentence, card.least_motion)
+            )
+        yield from (
+            ContinuousReader(self._network, frames).pieces(self._heads) if self._heads else (None for _ in frames)
+        )
+
+    def _rest(self, frames: Iterable[Frame]) -> Iterator[None]:
+        for frame in frames:
+            self._resting, self._handless = self._resting + 1, self._handless + (frame.motion < 0)
+            yield None
+
+    def _translating(self, frames: Iterable[Frame], splitter: Splitter) -> Iterator[Frame]:
+        """Passes the frames on, and encodes each sentence as it ends."""
+        for frame in frames:
+            self._sentences += map(self._sentence, splitter.push(frame))
+            yield frame
+        self._sentences += map(self._sentence, splitter.finish())
+
+    def _sentence(self, frames: list[Frame]) -> Passage:
+        if any(frame.motion >= self._card.least_motion for frame in frames):
+            return self._whole(frames, [FEATURES])
+        return Passage(frames[0].time, len(frames), {FEATURES: np.empty((0, 0))})
+
+    def _whole(self, frames: list[Frame], heads: Sequence[str]) -> Passage:
+        record = record_of(frames, self._card.preprocessing)
+        outputs = self._network.outputs([record], [record.length], heads) if heads else {}
+        return Passage(frames[0].time, record.length, {head: clip for head, [clip] in outputs.items()})
+
+
+def read_clips(network: Network, clips: PreparedClips, heads: Sequence[str], translates: bool) -> list[list[Passage]]:
+    """Each clip's passages. Those that are read whole, as most are, share their batches."""
+    card, fps = network.card, network.card.preprocessing.fps
+    whole = [
+        index
+        for index, entry in enumerate(clips.entries)
+        if entry.length <= card.longest_sentence and card.stillness.leaves_whole(entry.activity, fps)
+    ]
+    short = clips.select(whole)
+    outputs = network.outputs(short, short.lengths, [*heads, *[FEATURES] * translates])
+    found = {
+        index: [Passage(0, clips.entries[index].length, {head: x[place] for head, x in outputs.items()})]
+        for place, index in enumerate(whole)
+    }
+    return [
+        found.get(index) or list(RecordingReader(network, heads, translates).passages(frames_of(clips[index], fps)))
+        for index in range(len(clips))
+    ]

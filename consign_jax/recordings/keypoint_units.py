@@ -1,0 +1,43 @@
+"""From keypoints as a file or a camera gives them to pixels, in the layout that a model reads."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from consign_jax.config import Preprocessing
+from consign_jax.files.keypoints import as_holistic, as_points, converted_count
+from consign_jax.recordings import layouts
+
+# A frame that is no larger than this is itself in shares, or in another unit of the user's.
+_SMALLEST_FRAME = 8
+
+
+def are_shares(points: np.ndarray) -> bool:
+    """Whether `layouts.positions` run from 0 to 1 over the frame, as MediaPipe's own do."""
+    found = points[np.isfinite(points[..., 0])][:, :2]
+    return bool(len(found) and np.median(np.abs(found)) < 1.5)
+
+
+def pixel_reader(
+    sample: np.ndarray, settings: Preprocessing, frame: tuple[int, int], stretch: np.ndarray, remedy: str | None
+) -> Callable[[np.ndarray], np.ndarray]:
+    """For rows like those of the `sample`, which lie in `frame`. The result's x and y are multiplied by `stretch`.
+
+    A ValueError says what is wrong with them. With no `remedy` to offer, they may lie outside the frame.
+    """
+    count, expected = sample.shape[1], settings.keypoint_count
+    if expected not in (count, converted_count(count)):
+        raise ValueError(f"has {count} points a frame, where {expected} are expected")
+    points = layouts.positions(sample)
+    scale = np.array(frame if min(frame) > _SMALLEST_FRAME and are_shares(points) else (1, 1))
+    found = points[np.isfinite(points[..., 0])][:, :2] * scale
+    if remedy and len(found) and ((found < 0) | (found > frame)).any(-1).mean() > 0.5:
+        raise ValueError(f"has most of its points outside the {frame[0]}x{frame[1]} frame; {remedy}")
+    # Depth has the unit of x.
+    factors = (scale * stretch)[[0, 1, 0]].astype(np.float32)
+
+    def to_pixels(rows: np.ndarray) -> np.ndarray:
+        pixels = layouts.positions(as_points(rows)) * factors
+        return pixels if count == expected else as_holistic(pixels)
+
+    return to_pixels

@@ -1,0 +1,160 @@
+"""How much a signer moves in each frame, and the bouts of signing between rests.
+
+A frame is compared with an earlier one, which is replaced when something has moved, or when it is half a second old.
+So jitter never adds up to motion, slow motion does, and the measure hardly depends on the frame rate.
+"""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol, TypeVar
+
+import cv2
+import numpy as np
+
+from consign_jax.recordings import layouts
+
+# The measure's value from which something has moved.
+MOVING = 1.0
+# Its values for a frame whose keypoints have no hands: the second if the picture moves all the same.
+NO_HANDS, HANDS_LOST = -1.0, -0.5
+# In seconds: the longest stillness that is always a hold, and how much of a rest stays beside the signing.
+USUAL_HOLD, REST_MARGIN = 3.0, 0.4
+
+_REFERENCE_SECONDS = 0.5
+# A tracker may lose the hands for seconds in the middle of signing, so such frames count less towards a rest.
+_LOST_WEIGHT = 0.4
+# In a picture, motion is a share of a thumbnail's pixels that change by some levels: more of them, if it is noisy.
+_THUMBNAIL, _CHANGED_SHARE, _CHANGED_LEVELS, _NOISE_FACTOR = (32, 32), 0.002, (8, 24), 7
+# In keypoints, it is a hand that goes this far in half frames; or a finger or a lone point, twice as far.
+_HAND_DISTANCE = 0.03
+
+
+class _Measured(Protocol):
+    @property
+    def motion(self) -> float: ...
+
+
+Item = TypeVar("Item", bound=_Measured)
+
+
+def changed_pixels(before: np.ndarray, now: np.ndarray) -> np.ndarray:
+    """Of two small BGR images, apart from noise and from a change in the light."""
+    change = now.astype(np.int16) - before
+    change -= _middle(change[..., 1])
+    size = np.abs(change)
+    limit = min(max(_NOISE_FACTOR * _middle(size[..., 1]), _CHANGED_LEVELS[0]), _CHANGED_LEVELS[1])
+    return (size[..., 0] > limit) | (size[..., 1] > limit) | (size[..., 2] > limit)
+
+
+class MotionMeter:
+    def __init__(self, fps: float, layout: int | None) -> None:
+        self._layout, self._oldest = layout, max(1, round(_REFERENCE_SECONDS * fps))
+        self._reference: np.ndarray | None = None
+        self._age = 0
+
+    def __call__(self, images: Sequence[np.ndarray] | None, skeletons: np.ndarray | None) -> list[float]:
+        """For the next frames. Pictures decide if there are any, but never where keypoints find no hands."""
+        places = None if skeletons is None else self._places(skeletons)
+        if images is not None:
+            thumbnails = (cv2.resize(image, _THUMBNAIL, interpolation=cv2.INTER_AREA) for image in images)
+            motion = [self._step(thumbnail, _picture_motion) for thumbnail in thumbnails]
+        else:
+            assert places is not None
+            motion = [self._step(row, _point_motion) for row in places]
+        if places is None:
+            return motion
+        without_hands = np.where(np.greater_equal(motion, MOVING), HANDS_LOST, NO_HANDS)
+        return np.where(np.isfinite(places).any(1), motion, without_hands).tolist()
+
+    def _places(self, skeletons: np.ndarray) -> np.ndarray:
+        """`[T, N]` complex numbers, in units of the distance that is motion. Means of points have less jitter."""
+        hands = layouts.hands_of(skeletons, self._layout)
+        points = (skeletons if hands is None else hands) / _HAND_DISTANCE
+        points = points[..., 0] + 1j * points[..., 1]
+        if hands is None:
+            return points / 2
+        fingers = points[..., 1:].reshape(len(points), -1, 4).mean(-1)
+        # A hand that is only partly found has no mean, so its points stand alone.
+        alone = np.where(np.isnan(points).any(-1, keepdims=True), points, np.nan).reshape(len(points), -1)
+        return np.concatenate([points.mean(-1), fingers / 2, alone / 2], 1)
+
+    def _step(self, now: np.ndarray, measure: Callable[[np.ndarray, np.ndarray], float]) -> float:
+        reference = now if self._reference is None else self._reference
+        motion, self._age = measure(reference, now), self._age + 1
+        if motion >= MOVING or self._age >= self._oldest:
+            # A point that is lost keeps its last place.
+            reference, self._age = now if now.dtype == np.uint8 else np.where(np.isnan(now), reference, now), 0
+        self._reference = reference if now.dtype == np.uint8 else np.where(np.isnan(reference), now, reference)
+        return motion
+
+
+def _picture_motion(before: np.ndarray, now: np.ndarray) -> float:
+    return np.count_nonzero(changed_pixels(before, now)) / (_CHANGED_SHARE * now.shape[0] * now.shape[1])
+
+
+def _point_motion(before: np.ndarray, now: np.ndarray) -> float:
+    return float(np.fmax.reduce(np.abs(now - before), initial=0))
+
+
+def _middle(values: np.ndarray) -> int:
+    return int(np.partition(values.ravel(), values.size // 2)[values.size // 2])
+
+
+class Activity(NamedTuple):
+    """A clip's motion in brief."""
+
+    peak: float = MOVING
+    longest_stillness: int = 0  # frames
+
+    @classmethod
+    def of(cls, motion: np.ndarray) -> "Activity":
+        moving = np.flatnonzero(np.pad(motion >= MOVING, 1, constant_values=True))
+        return cls(float(motion.max()), int(np.diff(moving).max()) - 1)
+
+
+class Stillness(NamedTuple):
+    """What a model takes for a rest: motion below `least_motion`, for longer than `longest_hold` seconds."""
+
+    least_motion: float = MOVING
+    longest_hold: float = USUAL_HOLD
+
+    @classmethod
+    def learnt(cls, clips: Sequence[Activity], fps: float) -> "Stillness":
+        """A corpus may have long pauses in its clips, signs that do not move, or keypoints with no hands at all."""
+        peaks = np.array([clip.peak for clip in clips])
+        if (peaks < 0).mean() > 0.5:
+            return cls(NO_HANDS)
+        if ((peaks >= 0) & (peaks < MOVING)).sum() >= max(min(3, len(clips) / 2), len(clips) / 50):
+            return cls(0.0)
+        pauses = [clip.longest_stillness / fps for clip in clips if clip.peak >= MOVING]
+        return cls(MOVING, max(USUAL_HOLD, 1.25 * float(np.quantile(pauses or [0], 0.99, method="lower"))))
+
+    def leaves_whole(self, clip: Activity, fps: float) -> bool:
+        return clip.peak >= self.least_motion and clip.longest_stillness <= self.longest_hold * fps
+
+    def bouts(self, frames: Iterable[Item], fps: float, live: bool = False) -> Iterator[tuple[bool, Iterator[Item]]]:
+        """Runs of frames, each with whether it is signing. `live` holds no frame back once signing has begun."""
+        marked = self._marked(frames, self.longest_hold * fps, max(1, round(REST_MARGIN * fps)), live)
+        return ((signing, (x for _, x in run)) for signing, run in itertools.groupby(marked, lambda pair: pair[0]))
+
+    def _marked(self, frames: Iterable[Item], hold: float, margin: int, live: bool) -> Iterator[tuple[bool, Item]]:
+        waiting: deque[Item] = deque()
+        still, has_begun, is_resting = 0.0, False, live
+        for frame in frames:
+            waiting.append(frame)
+            still += _LOST_WEIGHT if frame.motion == HANDS_LOST else 1
+            still = 0 if frame.motion >= self.least_motion else still
+            has_begun, was_resting = has_begun or not still, is_resting
+            is_resting = still > hold or (is_resting and still > 0)
+            if not is_resting and (live or not still):
+                signing = len(waiting)
+            else:
+                signing = margin if is_resting and not was_resting and has_begun and not live else 0
+            yield from [(True, waiting.popleft()) for _ in range(min(signing, len(waiting)))]
+            # A live rest must show at once, so that the bout before it ends.
+            while is_resting and len(waiting) > (margin if was_resting or not live else 0):
+                yield False, waiting.popleft()
+        # A lone frame has nothing to be compared with.
+        is_lone = still == 1 and not live and waiting[0].motion >= 0
+        yield from (((has_begun and not is_resting) or is_lone, frame) for frame in waiting)
