@@ -56,7 +56,7 @@ class Frame(NamedTuple):
 class _Kept(NamedTuple):
     number: int  # in the source, so a frame that a higher rate repeats has the same
     moment: Moment
-    image: np.ndarray | None  # at the stored size
+    image: np.ndarray | None  # at the stored size; or small, if it was read only to be tracked
 
 
 def model_frames(recording: Recording, settings: Preprocessing, track: Track | None = None) -> Iterator[Frame]:
@@ -109,7 +109,7 @@ def _kept(recording: Recording, settings: Preprocessing, track: Track | None) ->
             image = moment.picture() if moment.picture and (settings.stored_size or track) else None
             if track and image is not None:
                 moment = moment._replace(keypoints=track(moment.time, image, moment.region))
-            fitted = fit_image(image, settings, moment.region) if settings.stored_size and image is not None else None
+            fitted = None if image is None else fit_image(image, settings, moment.region)
             last = _Kept(number, moment._replace(picture=None) if moment.picture else moment, fitted)
         yield last
 
@@ -128,7 +128,7 @@ def _measured(
 ) -> tuple[Iterable[np.ndarray | None], Iterable[np.ndarray | None], Iterable[float]]:
     """The frames' points, joints and motion. Features have no known scale, so on their own they are never still."""
     first, nothing = part[0].moment, itertools.repeat(None)
-    images = [np.asarray(x.image) for x in part] if settings.stored_size else None
+    images = [np.asarray(x.image) for x in part] if part[0].image is not None else None
     if first.keypoints is not None:
         placed = placed_keypoints([x.moment for x in part], recording, settings)
         skeletons = layouts.skeleton_of(placed)

@@ -15,6 +15,8 @@ from consign_jax.types import AnyArray
 
 # Around the signer's keypoints, as a share of their extent.
 _MARGIN = 0.15
+# The size of an image that a model does not read, and that only shows whether anything moves.
+_GLIMPSE = (64, 64)
 
 
 class Region(NamedTuple):
@@ -77,7 +79,7 @@ class Box(NamedTuple):
 
 def fit_image(image: np.ndarray, settings: Preprocessing, region: Region | None = None) -> np.ndarray:
     box = Box.fitting((image.shape[1], image.shape[0]), settings.aspect, region)
-    return cv2.resize(box.cut(image), settings.stored_size, interpolation=cv2.INTER_AREA)
+    return cv2.resize(box.cut(image), settings.stored_size or _GLIMPSE, interpolation=cv2.INTER_AREA)
 
 
 def stored_images(fitted: Iterable[tuple[int, np.ndarray]], settings: Preprocessing) -> Iterator[bytes]:

@@ -5,8 +5,9 @@ So jitter never adds up to motion, slow motion does, and the measure hardly depe
 """
 
 import itertools
+import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 import cv2
@@ -25,9 +26,11 @@ _REFERENCE_SECONDS = 0.5
 # A tracker may lose the hands for seconds in the middle of signing, so such frames count less towards a rest.
 _LOST_WEIGHT = 0.4
 # In a picture, motion is a share of a thumbnail's pixels that change by some levels: more of them, if it is noisy.
-_THUMBNAIL, _CHANGED_SHARE, _CHANGED_LEVELS, _NOISE_FACTOR = (32, 32), 0.002, (8, 24), 7
+_THUMBNAIL, _CHANGED_SHARE, _CHANGED_LEVELS, _NOISE_FACTOR = (32, 32), 0.002, (8, 24), 5
 # In keypoints, it is a hand that goes this far in half frames; or a finger or a lone point, twice as far.
 _HAND_DISTANCE = 0.03
+# Even on a frozen picture, a tracker may flicker between two answers.
+_SMOOTHING_SECONDS = 0.1
 
 
 class _Measured(Protocol):
@@ -42,30 +45,27 @@ def changed_pixels(before: np.ndarray, now: np.ndarray) -> np.ndarray:
     """Of two small BGR images, apart from noise and from a change in the light."""
     change = now.astype(np.int16) - before
     change -= _middle(change[..., 1])
-    size = np.abs(change)
-    limit = min(max(_NOISE_FACTOR * _middle(size[..., 1]), _CHANGED_LEVELS[0]), _CHANGED_LEVELS[1])
-    return (size[..., 0] > limit) | (size[..., 1] > limit) | (size[..., 2] > limit)
+    blue, green, red = np.abs(change).transpose(2, 0, 1)
+    size = np.maximum(np.maximum(blue, green), red)
+    return size > min(max(_NOISE_FACTOR * (_middle(size) + 0.5), _CHANGED_LEVELS[0]), _CHANGED_LEVELS[1])
 
 
 class MotionMeter:
     def __init__(self, fps: float, layout: int | None) -> None:
         self._layout, self._oldest = layout, max(1, round(_REFERENCE_SECONDS * fps))
-        self._reference: np.ndarray | None = None
-        self._age = 0
+        self._smoothing = math.exp(-1 / (_SMOOTHING_SECONDS * fps))
+        self._reference = self._smoothed = np.array(np.nan)
+        self._age = self._absent = 0
 
     def __call__(self, images: Sequence[np.ndarray] | None, skeletons: np.ndarray | None) -> list[float]:
         """For the next frames. Pictures decide if there are any, but never where keypoints find no hands."""
-        places = None if skeletons is None else self._places(skeletons)
-        if images is not None:
-            thumbnails = (cv2.resize(image, _THUMBNAIL, interpolation=cv2.INTER_AREA) for image in images)
-            motion = [self._step(thumbnail, _picture_motion) for thumbnail in thumbnails]
-        else:
-            assert places is not None
-            motion = [self._step(row, _point_motion) for row in places]
-        if places is None:
-            return motion
+        if skeletons is None:
+            return list(map(self._of_picture, images or ()))
+        places = self._places(skeletons)
+        has_hands = np.isfinite(places).any(1)
+        motion = list(map(self._of_picture, images) if images else map(self._of_places, places, has_hands))
         without_hands = np.where(np.greater_equal(motion, MOVING), HANDS_LOST, NO_HANDS)
-        return np.where(np.isfinite(places).any(1), motion, without_hands).tolist()
+        return np.where(has_hands, motion, without_hands).tolist()
 
     def _places(self, skeletons: np.ndarray) -> np.ndarray:
         """`[T, N]` complex numbers, in units of the distance that is motion. Means of points have less jitter."""
@@ -79,22 +79,30 @@ class MotionMeter:
         alone = np.where(np.isnan(points).any(-1, keepdims=True), points, np.nan).reshape(len(points), -1)
         return np.concatenate([points.mean(-1), fingers / 2, alone / 2], 1)
 
-    def _step(self, now: np.ndarray, measure: Callable[[np.ndarray, np.ndarray], float]) -> float:
-        reference = now if self._reference is None else self._reference
-        motion, self._age = measure(reference, now), self._age + 1
-        if motion >= MOVING or self._age >= self._oldest:
-            # A point that is lost keeps its last place.
-            reference, self._age = now if now.dtype == np.uint8 else np.where(np.isnan(now), reference, now), 0
-        self._reference = reference if now.dtype == np.uint8 else np.where(np.isnan(reference), now, reference)
+    def _of_picture(self, image: np.ndarray) -> float:
+        now = cv2.resize(image, _THUMBNAIL, interpolation=cv2.INTER_AREA)
+        before = self._reference if self._reference.ndim else now
+        motion = np.count_nonzero(changed_pixels(before, now)) / (_CHANGED_SHARE * math.prod(_THUMBNAIL))
+        self._reference = now if self._renews(motion) else before
         return motion
 
+    def _of_places(self, places: np.ndarray, has_hands: bool) -> float:
+        """A point that is lost keeps its last place. Hands that come into view have moved."""
+        now = self._smoothed = _first_known(places + self._smoothing * (self._smoothed - places), places)
+        motion = float(np.fmax.reduce(np.abs(now - self._reference), initial=0))
+        motion = max(motion, MOVING * (has_hands and self._absent > self._oldest / 2))
+        self._absent = 0 if has_hands else self._absent + 1
+        self._reference = _first_known(*((now, self._reference) if self._renews(motion) else (self._reference, now)))
+        return motion
 
-def _picture_motion(before: np.ndarray, now: np.ndarray) -> float:
-    return np.count_nonzero(changed_pixels(before, now)) / (_CHANGED_SHARE * now.shape[0] * now.shape[1])
+    def _renews(self, motion: float) -> bool:
+        """Whether this frame becomes the one that the next are compared with."""
+        self._age = 0 if motion >= MOVING else (self._age + 1) % self._oldest
+        return not self._age
 
 
-def _point_motion(before: np.ndarray, now: np.ndarray) -> float:
-    return float(np.fmax.reduce(np.abs(now - before), initial=0))
+def _first_known(values: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(values), others, values)
 
 
 def _middle(values: np.ndarray) -> int:
