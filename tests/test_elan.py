@@ -54,6 +54,8 @@ def read(source, **settings):
         {"Glosa": SIGNS, "Traducción": TEXT, "Contexto": [(0, 2400, "estudio")]},
         {"ПР-глосс": SIGNS[:1], "ЛР-глосс": SIGNS[1:], "Перевод": TEXT},
         {"gloss": SIGNS, "gloss comments": TEXT, "sign quality": SIGNS[:1], "text": TEXT},
+        {"RH gloss": SIGNS[:1], "LH gloss": SIGNS[1:2], "2H-gloss": SIGNS[2:], "text": TEXT},
+        {"gloss": SIGNS, "gloss RH": [(0, 800, "FLAT")], "gloss LH": [(0, 800, "FIST")], "text": TEXT},
         {"Glosses": [(0, 2400, "TODAY NORTH RAIN")], "Free translation": TEXT},
         {"gloss": SIGNS, "translation": [*TEXT, (3000, 4000, "Not glossed yet.")]},
     ],
@@ -125,6 +127,7 @@ def test_each_participant_gets_their_own_video(tmp_path, names, videos, media):
         ({"gloss 1=Anna": SIGNS, "gloss 2=Ben": SIGNS}, ("cam_x.avi", "cam_y.avi"), "Give data.media Anna=FILE"),
         ({"gloss S1": SIGNS, "gloss S2": SIGNS}, ("talk.avi",), "has several participants"),
         ({"gloss English": SIGNS, "gloss Dutch": SIGNS}, ("talk.avi",), "several gloss tiers.*data.gloss_tier"),
+        ({"gloss": [], "gloss comments": SIGNS, "sign": SIGNS}, ("talk.avi",), "has no annotations on a gloss"),
         ({"Kielioppi": SIGNS}, ("talk.avi",), "no gloss or text tier among default, Kielioppi"),
     ],
 )

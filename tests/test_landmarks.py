@@ -71,7 +71,7 @@ def test_a_long_extraction_first_gives_its_estimate_and_the_alternatives(small_c
     monkeypatch.setattr(Download, "fetch", offline)
     monkeypatch.setattr(extraction, "_FRAMES_PER_SECOND", 0.01)
     with pytest.raises(UserError, match="no network"):
-        extraction.with_landmarks(open_corpus(small_corpus), DataConfig(cache=tmp_path))
+        extraction.with_landmarks(open_corpus(small_corpus), DataConfig(cache=tmp_path), None, ", or RGB only")
     assert all(fact in logged[-1] for fact in ("hours", "TwoStream's pickle", "RGB only"))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from consign_jax.config import DataConfig
 from consign_jax.corpora.corpus import Clip, Corpus
-from consign_jax.errors import UserError
+from consign_jax.errors import UserError, option
 from consign_jax.files import video
 from consign_jax.files.atomic import atomic_path
 from consign_jax.files.downloads import file_digest
@@ -28,18 +28,17 @@ from consign_jax.types import DEFAULT_FPS
 # Measured on one core of a server; it only feeds the estimate.
 _FRAMES_PER_SECOND = 18
 _LONG_SECONDS = 600
-_ALTERNATIVES = (
-    "Instead, give keypoints that exist, such as TwoStream's pickle (--config.data.keypoints=PATH), "
-    "or train on RGB only (--config.model.streams=rgb --config.stages.pretrain.epochs=0)."
-)
 
 Failures = dict[Clip, UserError]
 # Left, top, width and height in pixels.
 Crop = tuple[int, ...] | None
 
 
-def with_landmarks(corpus: Corpus, data: DataConfig, cache: Path | None = None) -> Corpus:
-    """Gives each clip keypoints from its video, kept in the cache under the video's state and the bundle's hash."""
+def with_landmarks(corpus: Corpus, data: DataConfig, cache: Path | None = None, alternative: str = "") -> Corpus:
+    """Gives each clip keypoints from its video, kept in the cache under the video's state and the bundle's hash.
+
+    `alternative` continues the advice on how to do without the extraction.
+    """
     bundle = Path(data.landmarker).expanduser() if data.landmarker else None
     if bundle and not bundle.is_file():
         raise UserError(f"There is no landmarker file {bundle}.")
@@ -55,7 +54,10 @@ def with_landmarks(corpus: Corpus, data: DataConfig, cache: Path | None = None) 
     if frames or unreadable:
         # What is already known to be wrong is reported before hours are spent.
         corpus.with_failures(unreadable).raise_problems()
-        corpus.with_failures(_extract(frames, data, _ALTERNATIVES)).raise_problems()
+        instead = (
+            f"Instead, give keypoints that exist, such as TwoStream's pickle ({option('keypoints')}){alternative}."
+        )
+        corpus.with_failures(_extract(frames, data, instead)).raise_problems()
     return corpus
 
 

@@ -21,6 +21,8 @@ from consign_jax.recordings.landmarks import EXTRACTOR
 from consign_jax.text.tokens import Splitter, learn_splitter
 from consign_jax.text.vocabulary import Vocabulary
 
+_RGB_ONLY = ", or train on RGB only (--config.model.streams=rgb --config.stages.pretrain.epochs=0)"
+
 
 @dataclass(frozen=True)
 class Corpora:
@@ -189,7 +191,7 @@ def _prepare(
     flow: FlowMethod | None = None,
 ) -> PreparedClips:
     if keypoints and not corpus.has("keypoints"):
-        corpus = with_landmarks(corpus, data, landmark_cache)
+        corpus = with_landmarks(corpus, data, landmark_cache, _RGB_ONLY)
     settings = survey(corpus, data, image_size, keypoints, features).model_copy(update={"flow": flow})
     return prepare(corpus, settings, cache_folder(data.cache), data.workers)
 

@@ -19,13 +19,9 @@ def _words(text: str) -> frozenset[str]:
 # For each kind of tier: the words that name it, and then those that do so only where no tier has the first.
 _KIND_WORDS = {
     "gloss": (
-        _words(
-            "gloss glosses glos glosa glosas glosor glose gloses glossa glosse glossen glosy glossi глосс глосса глоссы"
-        )
-        | _words("グロス 글로스 转写"),
-        _words(
-            "sign signs gebärde gebärden lexem lexeme signe signes seña señas signo sinal sinais segno segni gebaar"
-        ),
+        _words("gloss glosses glos glosa glosas glosor glose gloses glossa glosse glossen glosy glossi")
+        | _words("глосс глосса глоссы グロス 글로스 转写"),
+        _words("sign signs gebärde gebärden lexem lexeme signe signes seña señas signo sinal sinais segno gebaar"),
     ),
     "text": (
         _words("text translation translations transl übersetzung traduction traducción tradução traduzione vertaling")
@@ -87,8 +83,8 @@ def voices(document: Document, data: DataConfig) -> list[Voice]:
 
 def sentence_tier(document: Document, given: str | None) -> Tier:
     """Its annotations may still be empty."""
-    tiers = [tier for tier in _candidates(document, "text", given) if tier.annotations]
-    if tier := _only(tiers):
+    in_use = document._replace(tiers=[tier for tier in document.tiers if tier.annotations or given])
+    if tier := _only(_candidates(in_use, "text", given)):
         return tier
     names = ", ".join(tier.name for tier in document.tiers if tier.annotations)
     raise UserError(f"has no tier of sentences among {names}. Name one with {option('text_tier')}")
@@ -105,11 +101,11 @@ def _candidates(document: Document, kind: str, given: str | None) -> list[Tier]:
     if given:
         return _named(document.tiers, given)
     taken = set().union(*(sure for other, (sure, _) in _KIND_WORDS.items() if other != kind))
-    by_rank = [
+    sure, loose = (
         [tier for tier in document.tiers if words & set(_tier_words(tier)) and not taken & set(_tier_words(tier))]
         for words in _KIND_WORDS[kind]
-    ]
-    return next((tiers for tiers in by_rank if any(tier.labelled for tier in tiers)), by_rank[0] or by_rank[1])
+    )
+    return sure or [tier for tier in loose if not _further_words(tier, kind)]
 
 
 def _named(tiers: Sequence[Tier], given: str) -> list[Tier]:
@@ -127,7 +123,8 @@ def _tier_words(tier: Tier) -> list[str]:
     """Words that are written as one, as in `RH-IDgloss` or `glossr1`, come apart."""
     known = frozenset().union(*_KIND_WORDS["gloss"], *_KIND_WORDS["text"])
     words: list[str] = []
-    for word in name_words(re.sub("(?i)(?<=[a-z])(?=gloss)", " ", tier.name).replace("IDg", "ID g")):
+    spaced = re.sub("(?i)(?<=[a-z])(?=gloss)", " ", tier.name)
+    for word in name_words(re.sub(r"(?i)\b2h(?![a-z])", "both", spaced)):
         parts = _GLUED.fullmatch(word)
         words += filter(None, parts.groups()) if word not in known and parts and parts[3] in known else [word]
     return words
@@ -151,18 +148,23 @@ def _beside_hands(tier: Tier) -> list[str]:
     return [word for word in _tier_words(tier) if word not in _HAND_WORDS]
 
 
+def _further_words(tier: Tier, kind: str) -> tuple[str, ...]:
+    """What a name says besides the tier's kind, hand and participant."""
+    usual = _PLAIN_WORDS.union(*_KIND_WORDS[kind], name_words(tier.participant), [_marker(tier)])
+    return tuple(word for word in _beside_hands(tier) if word not in usual)
+
+
 def _plainest(tiers: Sequence[Tier], kind: str) -> list[Tier]:
-    """Those whose names say the least besides their kind, hand and participant: `Gloss`, not `Gloss comments`."""
-
-    def further_words(tier: Tier) -> tuple[str, ...]:
-        usual = _PLAIN_WORDS.union(*_KIND_WORDS[kind], name_words(tier.participant), [_marker(tier)])
-        return tuple(word for word in _beside_hands(tier) if word not in usual)
-
-    in_use = [tier for tier in tiers if tier.annotations] or tiers[:1]
-    fewest = min(map(len, map(further_words, in_use)), default=0)
-    plainest = [tier for tier in in_use if len(further_words(tier)) == fewest]
+    """Those whose names say the least: `Gloss`, and not `Gloss comments`, even if the first is still empty."""
+    fewest = min((len(_further_words(tier, kind)) for tier in tiers), default=0)
+    plainest = [tier for tier in tiers if len(_further_words(tier, kind)) == fewest]
+    plainest = [tier for tier in plainest if tier.annotations] or plainest[:1]
+    # A tier that names no hand, beside one for each, already holds both.
+    if len(plainest) > 2:
+        plainest = [tier for tier in plainest if _beside_hands(tier) == _tier_words(tier)] or plainest
     hands = {tuple(word for word in _tier_words(tier) if word in _HAND_WORDS) for tier in plainest}
-    if len(set(map(further_words, plainest))) > 1 or len(hands) < len(plainest) or (kind == "text" and plainest[1:]):
+    wordings = {_further_words(tier, kind) for tier in plainest}
+    if len(wordings) > 1 or len(hands) < len(plainest) or (kind == "text" and plainest[1:]):
         names = ", ".join(tier.name for tier in plainest)
         raise UserError(f"has several {kind} tiers ({names}). Choose with {option(f'{kind}_tier')}")
     return plainest
