@@ -1,7 +1,8 @@
 """Every setting, with its default and its allowed values. docs/configuration.md describes them."""
 
 import os
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -11,21 +12,22 @@ from pydantic import (
     Field,
     NonNegativeFloat,
     NonNegativeInt,
+    PlainSerializer,
     PositiveFloat,
     PositiveInt,
     model_validator,
 )
 
+from consign_jax.errors import UserError
+from consign_jax.parts import DECODERS, STREAMS
 from consign_jax.types import STRIDE, Precision, ProtocolName
 
-Stream = Literal["rgb", "heatmap", "keypoints", "features"]
 Translator = Literal["spatio_temporal", "transformer", "rnn", "consignformer"]
 FlowMethod = Literal["dis_medium", "dis_fast", "farneback"]
-S3D_STREAMS = ("rgb", "heatmap")
 # Two rows of 512 frames hold about the paper's batch of eight clips.
 DEFAULT_ROWS = 2
-# The batch field that each stream reads.
-STREAM_INPUT = {"rgb": "frames", "heatmap": "points", "keypoints": "joints", "features": "features"}
+# For each field of `Inputs` that a stream can read: the field of a batch that it is made from.
+BATCH_FIELDS = {"rgb": "frames", "heatmap": "points", "keypoints": "joints", "features": "features"}
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -40,6 +42,12 @@ def _pair(text: str) -> str:
     return text
 
 
+def _hashable(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return tuple(sorted((key, _hashable(item)) for key, item in value.items()))
+    return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
+
+
 def as_mapping(pairs: tuple[str, ...]) -> dict[str, str]:
     return {name.strip(): value.strip() for name, _, value in (pair.partition("=") for pair in pairs)}
 
@@ -52,6 +60,12 @@ Size = tuple[PositiveInt, PositiveInt]  # width, height
 S3DDepth = tuple[Annotated[int, Field(ge=1, le=2)], Annotated[int, Field(ge=1, le=5)]]
 FrameRate = Annotated[float, Field(gt=0, le=1000)]
 Pairs = tuple[Annotated[str, AfterValidator(_pair)], ...]
+# The options of each part, by its name. They are kept as pairs, because settings must be hashable.
+Options = Annotated[
+    tuple[tuple[str, tuple[tuple[str, Any], ...]], ...],
+    BeforeValidator(_hashable),
+    PlainSerializer(lambda options: {part: dict(values) for part, values in options}),
+]
 Width = Annotated[int, Field(gt=0, multiple_of=2)]
 
 
@@ -90,7 +104,7 @@ class DataConfig(Settings):
 
 
 class EncoderConfig(Settings):
-    """Of a translator. ConSignformer takes only `temporal_positions` from here."""
+    """The settings of a translator's encoder. ConSignformer takes only `temporal_positions` from here."""
 
     input: Literal["rgb", "flow"] = "rgb"
     flow_method: FlowMethod = "dis_medium"
@@ -107,12 +121,15 @@ class EncoderConfig(Settings):
 
 
 class DecoderConfig(Settings):
+    kind: str | None = None  # by default "gru" for the translator "rnn", and else "transformer"
     layers: PositiveInt = 1
     heads: PositiveInt = 4
 
 
 class ModelConfig(Settings):
-    streams: Annotated[tuple[Stream, ...], Field(min_length=1, max_length=2)] = ("rgb", "heatmap")
+    """The settings `model.*` of docs/configuration.md, as the modules take them. The defaults are the paper's."""
+
+    streams: Annotated[tuple[str, ...], Field(min_length=1)] = ("rgb", "heatmap")
     cmra: bool = True
     apn: bool = True
     front_end_ctc: bool = False
@@ -134,6 +151,7 @@ class ModelConfig(Settings):
     encoder: EncoderConfig = EncoderConfig()
     decoder: DecoderConfig = DecoderConfig()
     glosses: bool = True
+    options: Options = ()
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -159,6 +177,23 @@ class ModelConfig(Settings):
         return self.translator not in (None, "consignformer")
 
     @property
+    def decoder_kind(self) -> str:
+        return self.decoder.kind or ("gru" if self.translator == "rnn" else "transformer")
+
+    def options_of(self, part: str) -> dict[str, Any]:
+        return dict(dict(self.options).get(part, ()))
+
+    def with_checked_parts(self) -> Self:
+        """Returns these settings with every option of every part. An unknown part or option is an error."""
+        parts = {stream: STREAMS for stream in self.streams if not self.reads_single_frames}
+        parts |= {self.decoder_kind: DECODERS} if self.translator else {}
+        if unused := [name for name, _ in self.options if name not in parts]:
+            raise UserError(f"model.options.{unused[0]} would be ignored: this model's parts are {', '.join(parts)}.")
+        settings = type(self).model_fields
+        options = {name: kind.checked_options(name, self.options_of(name), settings) for name, kind in parts.items()}
+        return self.model_copy(update={"options": _hashable({name: x for name, x in options.items() if x})})
+
+    @property
     def stride(self) -> int:
         return 1 if self.reads_single_frames else STRIDE
 
@@ -166,14 +201,14 @@ class ModelConfig(Settings):
     def inputs(self) -> frozenset[str]:
         if self.reads_single_frames:
             return frozenset({"flow" if self.encoder.input == "flow" else "frames"})
-        return frozenset(STREAM_INPUT[stream] for stream in self.streams)
+        return frozenset(BATCH_FIELDS[STREAMS[stream].reads] for stream in self.streams)
 
     @property
     def branches(self) -> tuple[str, ...]:
         """The encodings that can give glosses. The last is the one that a text decoder reads."""
         if self.reads_single_frames:
             return ("frames",)
-        return (*self.streams, "fusion") if len(self.streams) == 2 else self.streams
+        return (*self.streams, "fusion") if len(self.streams) > 1 else self.streams
 
     @property
     def ensemble_heads(self) -> tuple[str, ...]:
@@ -182,7 +217,8 @@ class ModelConfig(Settings):
 
     @property
     def pyramid_streams(self) -> tuple[str, ...]:
-        return tuple(head for head in self.ensemble_heads if self.apn and head in S3D_STREAMS)
+        trained = [stream for stream in self.streams if self.apn and stream in self.ensemble_heads]
+        return tuple(stream for stream in trained if STREAMS[stream].gives_maps)
 
     @property
     def all_heads(self) -> tuple[str, ...]:
@@ -202,7 +238,7 @@ class StudentConfig(Settings):
     heads: PositiveInt = 4
 
     def architecture(self, teacher: ModelConfig) -> ModelConfig:
-        alone = {"streams": ("rgb",), "apn": False, "front_end_ctc": False}
+        alone = {"streams": ("rgb",), "apn": False, "front_end_ctc": False, "options": ()}
         return ModelConfig.model_validate(teacher.model_dump() | self.model_dump(exclude={"enabled"}) | alone)
 
 
@@ -263,9 +299,17 @@ class StagesConfig(Settings):
     heatmap: StageConfig = StageConfig()
     keypoints: StageConfig = StageConfig()
     features: StageConfig = StageConfig()
+    stream: StageConfig = StageConfig()  # for any other stream
     joint: StageConfig = StageConfig()
     translation: TranslationConfig = TranslationConfig()
     distil: DistilConfig = DistilConfig()
+
+    def key(self, stage: str) -> str:
+        """Returns the name under which a stage has its settings."""
+        return stage if stage in type(self).model_fields else "stream"
+
+    def of(self, stage: str) -> StageConfig:
+        return getattr(self, self.key(stage))
 
 
 class BatchConfig(Settings):
@@ -315,12 +359,13 @@ class Config(Settings):
 
     @model_validator(mode="after")
     def _trains_something(self) -> Self:
-        trains_a_stream = any(getattr(self.stages, stream).epochs for stream in self.model.streams)
+        trains_a_stream = any(self.stages.of(stream).epochs for stream in self.model.streams)
         only_pretrains = (
             self.stages.pretrain.epochs and not trains_a_stream and self.final_stage == self.recognition_stage
         )
         if not self.trains_model and not only_pretrains:
-            raise ValueError(f"stages.{self.final_stage}.epochs must be at least 1: that stage trains the final model")
+            key = self.stages.key(self.final_stage)
+            raise ValueError(f"stages.{key}.epochs must be at least 1: that stage trains the final model")
         if not self.trains_model and self.weights.start_from:
             raise ValueError("weights.start_from starts a model, and this config only pretrains")
         if self.student.enabled and self.model.translator:
@@ -332,7 +377,7 @@ class Config(Settings):
     @property
     def recognition_stage(self) -> str:
         """The one that trains all of ConSignformer."""
-        return "joint" if len(self.model.streams) == 2 else self.model.streams[0]
+        return "joint" if len(self.model.streams) > 1 else self.model.streams[0]
 
     @property
     def final_stage(self) -> str:
@@ -345,7 +390,7 @@ class Config(Settings):
     @property
     def trains_model(self) -> bool:
         """False for a run that only pretrains."""
-        return getattr(self.stages, self.final_stage).epochs > 0
+        return self.stages.of(self.final_stage).epochs > 0
 
 
 class Preprocessing(Settings):

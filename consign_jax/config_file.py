@@ -2,7 +2,7 @@
 
 import difflib
 import runpy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from importlib import resources
 from pathlib import Path
 from typing import Any, TypeAlias, get_args, get_origin
@@ -17,12 +17,12 @@ ConfigSource: TypeAlias = Config | ConfigDict | Mapping[str, Any] | str | Path
 
 
 def default_config() -> ConfigDict:
-    """The paper's settings, to be edited. Setting a key that does not exist is an error."""
+    """Returns the paper's settings, to be edited. Setting a key that does not exist is an error."""
     return ConfigDict(Config().model_dump(), type_safe=False).lock()
 
 
 def load_config(source: str | Path) -> ConfigDict:
-    """Runs a config file, given by its path or by the name of a bundled one."""
+    """Runs a config file, and returns its settings to be edited. `source` is its path, or a bundled one's name."""
     path = Path(source) if Path(source).is_file() else _bundled(str(source))
     try:
         config = runpy.run_path(str(path))["get_config"]()
@@ -36,8 +36,25 @@ def load_config(source: str | Path) -> ConfigDict:
     return config
 
 
+def load_parts(files: Iterable[str | Path]) -> None:
+    """Runs Python files that register streams or text decoders."""
+    for file in files:
+        if not Path(file).is_file():
+            raise UserError(f"There is no file {file} to take parts from.")
+        try:
+            runpy.run_path(str(file))
+        except Exception as error:
+            raise UserError(f"{file}: {type(error).__name__}: {error}") from error
+
+
 def resolve_config(source: ConfigSource, overrides: Mapping[str, str] | None = None) -> Config:
-    """Checked settings. `overrides` maps dotted keys to values as typed on a command line."""
+    """Returns checked settings. `overrides` maps dotted keys to values as they are typed on a command line."""
+    config = parse_config(source, overrides)
+    return config.model_copy(update={"model": config.model.with_checked_parts()})
+
+
+def parse_config(source: ConfigSource, overrides: Mapping[str, str] | None = None) -> Config:
+    """Like `resolve_config`, for settings whose parts need not be at hand."""
     if isinstance(source, str | Path):
         source = load_config(source)
     values = source.model_dump() if isinstance(source, Config) else ConfigDict(source).to_dict()
@@ -73,6 +90,8 @@ def _bundled(name: str) -> Path:
 
 def _parse(key: str, text: str) -> Any:
     """Splits lists and spots None. Pydantic turns the remaining strings into numbers and booleans."""
+    if key.startswith("model.options.") and key.count(".") == 3:
+        return None if text.lower() == "none" else _items(text) if "," in text else text
     known = dict(flatten(Config().model_dump()))
     if key not in known:
         by_last_part = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
@@ -85,5 +104,9 @@ def _parse(key: str, text: str) -> Any:
     for part in key.split("."):
         annotation = annotation.model_fields[part].annotation
     if any(get_origin(option) is tuple for option in (annotation, *get_args(annotation))):
-        return [item.strip(" '\"") for item in text.strip("()[] ").split(",") if item.strip()]
+        return _items(text)
     return text
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip(" '\"") for item in text.strip("()[] ").split(",") if item.strip()]

@@ -14,6 +14,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = parse_arguments(sys.argv[1:] if argv is None else argv)
         show_log()
+        if files := getattr(arguments, "parts", None):
+            importlib.import_module("consign_jax.config_file").load_parts(files)
         # Only the verb's own module loads, so that `score` starts at once and never imports JAX.
         module = importlib.import_module(f"consign_jax.cli.{arguments.module}")
         with memory_explained(), options_spelled(option_spellings(arguments)):

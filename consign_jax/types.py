@@ -26,6 +26,10 @@ Precision = Literal["float32", "bfloat16", "float16"]
 # NumPy on the host, JAX on the device.
 AnyArray = Any
 Variables = dict[str, Any]
+# The names of nested Flax modules, from the outermost inwards.
+ModulePath = tuple[str, ...]
+# Arrays by their collection, followed by their module's path and their own name.
+FlatVariables = dict[tuple[str, ...], AnyArray]
 
 
 class Planes(NamedTuple):

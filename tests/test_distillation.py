@@ -31,25 +31,27 @@ def distillation(teacher, student, **settings):
     )
 
 
-def test_the_loss_adds_the_divergence_from_the_teacher_at_real_steps():
+def test_the_loss_adds_the_divergence_from_the_mean_of_the_teachers_heads_at_real_steps():
     small = {**SMALL, "image_size": 16, "apn": False, "dropout": 0}
     task = distillation(
-        ModelConfig(**small, streams=("keypoints",)), ModelConfig(**small, streams=("rgb",)), teacher_weight=3
+        ModelConfig(**small, streams=("heatmap", "keypoints")), ModelConfig(**small, streams=("rgb",)), teacher_weight=3
     )
     batch, key = make_batch(PACKED, task, garbage=True), jax.random.key(0)
     variables = random_variables(lambda key: task.initialize(key, batch))
 
     @jax.jit
     def run():
-        taught = task.teacher.encoder.apply(variables[TEACHER], task.teacher.view(batch), train=False)["keypoints"]
+        taught = task.teacher.encoder.apply(variables[TEACHER], task.teacher.view(batch), train=False)
         return (
             task.loss(variables, batch, key),
             taught,
             task.apply_in_training(task.encoder, variables, batch, key)[1]["rgb"],
         )
 
-    (loss, (_, parts)), *logits = run()
-    teacher, student = (log_softmax(np.asarray(x)[0, [0, 1, 2, 4, 6, 7, 8, 9]] / 2) for x in logits)
+    (loss, (_, parts)), taught, own = run()
+    *heads, student = (log_softmax(np.asarray(x)[0, [0, 1, 2, 4, 6, 7, 8, 9]] / 2) for x in (*taught.values(), own))
+    teacher = np.log(np.exp(heads).mean(0))
+    assert len(heads) == 3
     divergence = (np.exp(teacher) * (teacher - student)).sum() / 3
     np.testing.assert_allclose(loss, parts["loss_rgb"] + 3 * 2**2 * divergence, rtol=1e-3)
 

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 import safetensors.numpy
-from helpers import untrained_model
+from helpers import assert_trees_close, untrained_model
 
 import consign_jax
 from consign_jax.config import Preprocessing
@@ -72,6 +72,7 @@ def test_an_exported_function_takes_any_length_and_matches_the_model(kind, tmp_p
         if is_video:
             expected = network.text_search(reading[FEATURES]).decode(network.card.text_decoding)[index].tokens
             assert tuple(outputs["tokens"][:4][outputs["tokens"][:4] > 0]) == expected
+    assert_trees_close(consign_jax.load(tmp_path / "exported").network.variables, network.variables, 0)
     weights = safetensors.numpy.load_file(tmp_path / "exported/weights.safetensors")
     np.testing.assert_array_equal(
         weights[f"params/{heads[0]}_classifier/bias"], network.variables["params"][f"{heads[0]}_classifier"]["bias"]

@@ -13,7 +13,7 @@ from consign_jax.config import DataConfig
 from consign_jax.corpora.segments import read_segments
 from consign_jax.corpora.source import open_corpus
 from consign_jax.inference.formats import render
-from consign_jax.inference.transcript import Sentence, TimedGloss, Transcript
+from consign_jax.inference.transcript import TimedGloss, TimedSentence, Transcript
 
 LABELS = ["<b>A</b>", "{\\an8}B", "C-->D", "&amp;", "a\\Nb", "你好", "\x01"]
 GLOSSES = tuple(TimedGloss(label, 3600 + i / 2, 3600.5 + i / 2, 0.5) for i, label in enumerate(LABELS))
@@ -33,7 +33,7 @@ def test_labels_stay_text_in_subtitles(kind):
 
 
 def test_an_elan_document_holds_the_labels_and_finds_its_video_without_naming_this_machine(tmp_path):
-    transcript = Transcript(str(tmp_path / "clips/a b.mp4"), GLOSSES, (Sentence("Hi <you>", 3600, 3604),))
+    transcript = Transcript(str(tmp_path / "clips/a b.mp4"), GLOSSES, (TimedSentence("Hi <you>", 3600, 3604),))
     text = render(transcript, "eaf", tmp_path / "out")
     root = ElementTree.fromstring(text)
     tiers = {tier.get("TIER_ID"): [x.text for x in tier.iter("ANNOTATION_VALUE")] for tier in root.iter("TIER")}

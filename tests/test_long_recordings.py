@@ -22,8 +22,8 @@ from consign_jax.files import video
 from consign_jax.files.video import Span
 from consign_jax.inference import continuous
 from consign_jax.inference.continuous import ContinuousReader, live_delay
-from consign_jax.inference.recognizer import Recognizer
 from consign_jax.inference.sentences import AtPauses, AtSegments
+from consign_jax.inference.transcriber import Transcriber
 from consign_jax.inference.transcript import Spike, time_glosses
 from consign_jax.metrics.wer import word_error_rate
 from consign_jax.recordings.frames import Frame
@@ -65,9 +65,7 @@ def test_no_sign_is_lost_or_doubled_at_a_seam(labels, seed):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(continuous, "_PIECE_STEPS", 50)
         pieces = list(ContinuousReader(network, network.frames()).pieces(["features"]))
-    glosses = [
-        timed for piece in pieces for timed in Recognizer._glosses(SimpleNamespace(card=CARD, network=network), piece)
-    ]
+    glosses = Transcriber(network).add(pieces).transcript("").glosses
     assert [timed.gloss for timed in glosses] == [CARD.glosses[label - 1] for label in labels]
     for timed, step in zip(glosses, network.spikes, strict=True):
         assert timed.start <= 7 + (step + 0.5) / 5 <= timed.end

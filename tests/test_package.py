@@ -1,5 +1,7 @@
 """The built wheel, outside the checkout, and the notebook run on it."""
 
+import json
+import os
 import shutil
 import subprocess
 import sys
@@ -45,3 +47,23 @@ def test_the_notebook_runs_on_the_wheel(installed, tmp_path, monkeypatch):
     printed = "".join(output.get("text", "") for output in outputs)
     assert all(part in printed for part in ("test WER", " s  ", "parameters in", str(installed)))
     assert any("image/png" in output.get("data", ()) for output in outputs) and (tmp_path / "run/report.html").exists()
+
+
+@pytest.mark.long
+def test_the_examples_run_on_the_wheel(installed, tmp_path):
+    examples = shutil.copytree(REPOSITORY / "examples", tmp_path / "examples")
+    env = {**os.environ, "PYTHONPATH": str(installed), "CONSIGN_CACHE": str(tmp_path / "cache")}
+
+    def last_number(*arguments):
+        done = subprocess.run([sys.executable, *arguments], cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.split()[-1]
+
+    last_number("-m", "consign_jax.main", "--config", examples / "own_front_end.py", "--config.logging.report=off")
+    stored = json.loads((tmp_path / "runs/own_front_end/results.json").read_text())["test"]["wer"]
+    corpus = next(tmp_path.glob("cache/synthetic/*/manifest.csv"))
+    wer = last_number(
+        examples / "inference_from_memory.py", "runs/own_front_end", corpus, examples / "own_front_end.py"
+    )
+    assert float(wer) == pytest.approx(stored, abs=0.05) and stored < 20
+    assert float(last_number(examples / "own_training_loop.py")) < 20

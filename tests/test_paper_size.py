@@ -56,6 +56,8 @@ def test_the_paper_size_translator_learns_from_the_imagenet_weights():
     try:
         config, start = starting_point(resolve_config("phoenix14t_translation", {"model.encoder.input": "rgb"}))
     except UserError as error:
+        if "could not be downloaded" not in str(error):
+            raise
         pytest.skip(f"the ResNet-18 download failed: {error}")
     assert sum(x.size for key, x in start.variables.items() if key[0] == "params") == 11_176_512
     task = ours.make_task(config.model.model_copy(update={"dropout": 0.0}))

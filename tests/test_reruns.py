@@ -11,6 +11,7 @@ import consign_jax
 from consign_jax import UserError
 from consign_jax.storage.model_folder import load_model
 from consign_jax.training.data import open_corpora
+from consign_jax.training.reuse import deciding_settings
 
 SETTINGS = {"stages.pretrain.epochs": 0, "decoding.beam_widths": 0, "logging.report": "no_frames"}
 
@@ -81,3 +82,45 @@ def test_decoding_and_signers_may_change_and_are_scored_again_with_no_training(c
     with pytest.raises(UserError, match="cannot be scored again"):
         consign_jax.train(configure(corpus, SETTINGS), workdir)
     assert json.loads((workdir / "results.json").read_text()) == tuned
+
+
+def test_a_run_resumes_with_its_stored_settings(corpus, tmp_path, consign):
+    results = consign_jax.train(configure(corpus, SETTINGS, logging__report="off"), tmp_path / "run")
+    (tmp_path / "run/results.json").unlink()
+    moved = corpus.rename(tmp_path / "moved")
+    assert "--config.data.root=PATH" in consign("--workdir", tmp_path / "run", status=2).err
+    consign("--workdir", tmp_path / "run", f"--config.data.root={moved}")
+    assert json.loads((tmp_path / "run/results.json").read_text()) == results
+    assert "Give a config as --config" in consign("train", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("change", "retrained"),
+    [
+        ({"model.cmra": False}, "joint"),
+        ({"model.apn": False}, "joint"),
+        ({"stages.joint.epochs": 3}, "joint"),
+        ({"stages.rgb.epochs": 3}, "rgb joint"),
+        ({"model.image_size": 24}, "rgb keypoints joint"),
+        ({"stages.pretrain.noise": 0.1}, "pretrain rgb keypoints joint"),
+        ({"seed": 1}, "pretrain rgb keypoints joint"),
+        ({"model.remat": True, "decoding.beam_widths": 3, "model.translator": "consignformer"}, ""),
+    ],
+    ids=str,
+)
+def test_a_change_decides_only_the_stages_that_it_reaches(change, retrained):
+    before, after = (configure(None, changes, model__streams="rgb,keypoints") for changes in ({}, change))
+    stages = ["pretrain", "rgb", "keypoints", "joint"]
+    assert [x for x in stages if deciding_settings(before, x) != deciding_settings(after, x)] == retrained.split()
+
+
+def test_a_stage_from_before_a_setting_existed_is_reused_and_a_refusal_says_why(corpus, tmp_path, logged):
+    config, record = configure(corpus, SETTINGS, logging__report="off"), tmp_path / "old/config.json"
+    consign_jax.train(config, tmp_path / "old")
+    stored = json.loads(record.read_text())
+    del stored["config"]["model"]["frozen_stem"], stored["config"]["augment"]["shift"]
+    record.write_text(json.dumps(stored))
+    consign_jax.train(config, tmp_path / "same", [tmp_path / "old"])
+    assert any("is the same as in" in line for line in logged)
+    consign_jax.train(config.model_copy(update={"seed": 1}), tmp_path / "other", [tmp_path / "old"])
+    assert any(line.endswith("is not reused, because these differ: seed") for line in logged)

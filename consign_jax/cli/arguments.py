@@ -72,7 +72,8 @@ def _between(low: int, high: int) -> Callable[[str], int]:
 
 
 _SHARED: dict[str, dict[str, Any]] = {
-    "--config": {"required": True, "help": "a config file, or a bundled one's name such as demo"},
+    "--parts": {"action": "append", "default": [], "metavar": "FILE", "help": "a Python file that defines own parts"},
+    "--config": {"help": "a config file, or a bundled one's name such as demo"},
     "model": {"help": "a model folder, or the workdir that holds one"},
     "source": {"help": "a manifest or its folder, or a known corpus as unpacked"},
     "--keypoints": {"help": "a recording's keypoint file, a folder with one for each, or TwoStream's pickle"},
@@ -163,11 +164,16 @@ def _parser() -> argparse.ArgumentParser:
         verb.set_defaults(module=module)
         verb.epilog = _OVERRIDE_HELP if "--config" in shared else None
         for argument in shared:
-            verb.add_argument(argument, **_SHARED[argument])
+            needed: dict[str, Any] = {"required": name != "train"} if argument == "--config" else {}
+            verb.add_argument(argument, **_SHARED[argument] | needed)
+        if {"model", "--config"} & set(shared):
+            verb.add_argument("--parts", **_SHARED["--parts"])
         return verb
 
     train = add("train", "training", "run a config's whole recipe; the same command resumes it", "--config")
-    train.add_argument("--workdir", help="where the run is kept (default: runs/<config name>)")
+    train.add_argument(
+        "--workdir", help="where the run is kept (default: runs/<config name>); with no --config, it resumes"
+    )
     train.add_argument("--reuse", action="append", default=[], metavar="WORKDIR", help="copy stages that it shares")
     train.add_argument("--coordinator", metavar="HOST:PORT", help="for several hosts outside SLURM or a TPU pod")
     train.add_argument("--hosts", type=int, metavar="N", help="how many take part")

@@ -9,13 +9,14 @@ from consign_jax.config_file import resolve_config
 from consign_jax.corpora.source import open_corpus
 from consign_jax.evaluation.tables import score_table
 from consign_jax.files.locations import cache_folder, local_path
+from consign_jax.parts import DECODERS, STREAMS
 from consign_jax.pipeline.publish import publish_tfds
-from consign_jax.storage.workdir import Workdir
+from consign_jax.storage.workdir import Workdir, stored_settings
 from consign_jax.training.data import corpus_path, open_corpora, prepare_corpora
 
 
 def train(arguments: Namespace) -> None:
-    config = resolve_config(arguments.config, arguments.overrides)
+    config = resolve_config(arguments.config or stored_settings(arguments.workdir), arguments.overrides)
     corpus, workdir = corpus_path(config), Workdir.of(config, arguments.workdir)
 
     from consign_jax.ops.cpu import keep_freed_memory
@@ -42,7 +43,11 @@ def train(arguments: Namespace) -> None:
     if workdir.report.exists():
         print(f"Curves, mistakes and samples are in {workdir.report}.")
     if results["synthetic"] and is_one_host():
-        _show_example(workdir.path, corpus)
+        has_own_parts = (
+            set(config.model.streams) - set(STREAMS.built_in) or config.model.decoder_kind not in DECODERS.built_in
+        )
+        files = (arguments.parts or [arguments.config]) if has_own_parts else []
+        _show_example(workdir.path, corpus, [word for file in files if file for word in ("--parts", file)])
 
 
 def ablate(arguments: Namespace) -> None:
@@ -76,7 +81,7 @@ def prepare(arguments: Namespace) -> None:
         print(f"They are published as a TFDS dataset in {arguments.tfds}")
 
 
-def _show_example(workdir: Path, corpus_path: Path) -> None:
+def _show_example(workdir: Path, corpus_path: Path, parts: list[str]) -> None:
     from consign_jax.inference.recognizer import load
 
     clip = open_corpus(corpus_path).clips[-1]
@@ -89,8 +94,8 @@ def _show_example(workdir: Path, corpus_path: Path) -> None:
         print(f"    {timed.start:5.2f} - {timed.end:5.2f} s  {timed.gloss} ({timed.confidence:.0%})")
     print("\nWhat to run next:")
     for words in (
-        ["transcribe", workdir, clip.video, "--keypoints", clip.keypoints, "--format", "json"],
-        ["evaluate", workdir, corpus_path],
+        ["transcribe", workdir, clip.video, "--keypoints", clip.keypoints, "--format", "json", *parts],
+        ["evaluate", workdir, corpus_path, *parts],
         ["--config", "small", "--config.data.root=YOUR_CORPUS/manifest.csv"],
     ):
         print(" ", shlex.join(map(str, [_program(), *words])))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from consign_jax.errors import UserError, option
 from consign_jax.text.vocabulary import split_glosses
 
-Splitter = Callable[[str], tuple[str, ...]]
+GlossSplitter = Callable[[str], tuple[str, ...]]
 
 # Besides any characters, `data.gloss_separator` may be one of these.
 SPACE, WHOLE = "space", "whole"
@@ -21,13 +21,13 @@ def one_gloss(label: str) -> tuple[str, ...]:
     return tuple(filter(None, ["_".join(split_glosses(label))]))
 
 
-def splitter_for(separator: str) -> Splitter:
+def splitter_for(separator: str) -> GlossSplitter:
     if separator in (SPACE, WHOLE):
         return split_glosses if separator == SPACE else one_gloss
     return lambda cell: tuple(gloss for part in cell.split(separator) for gloss in one_gloss(part))
 
 
-def gloss_splitter(cells: Sequence[str], given: str | None) -> tuple[Splitter, list[str]]:
+def gloss_splitter(cells: Sequence[str], given: str | None) -> tuple[GlossSplitter, list[str]]:
     """One rule for the whole column, with notes on it. A mark that few cells have is a part of their glosses."""
     filled = list(filter(None, cells))
     if given or not filled:

@@ -4,8 +4,10 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from consign_jax.config import DataConfig
+from consign_jax.config_file import parse_config
 from consign_jax.corpora import csl_daily, phoenix, signjoey, tfds
 from consign_jax.corpora.corpus import Corpus
 from consign_jax.corpora.elan import reader as elan
@@ -21,9 +23,19 @@ _SEARCH_DEPTH = 2
 _MOST_SUBFOLDERS = 200
 
 
-def open_corpus(source: str | Path, data: DataConfig | None = None) -> Corpus:
-    """`source` is a manifest or its folder, a known corpus as unpacked, signjoey's files, TFDS or ELAN files."""
+def open_corpus(source: str | Path, data: DataConfig | None = None, **settings: Any) -> Corpus:
+    """Reads the labels of a corpus. Its recordings are not opened.
+
+    Args:
+        source: A manifest or its folder, ELAN files, a known corpus as unpacked, signjoey's files or a TFDS dataset.
+        data: A config's `data` settings.
+        settings: Single ones of those, such as `gloss_tier="Glosa"`.
+
+    Returns:
+        A corpus with its `clips`, `split(name)`, and the `problems` of the rows that could not be read.
+    """
     data = data or DataConfig()
+    data = parse_config({"data": data.model_dump() | settings}).data if settings else data
     corpus = _read(Path(source).expanduser(), data).with_unique_ids()
     corpus = replace(corpus, notes=()).with_notes(corpus.notes)
     if data.file_fps or data.frame_size:

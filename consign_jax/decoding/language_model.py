@@ -40,6 +40,7 @@ class LanguageModel(NamedTuple):
 
 
 def build_language_model(sentences: Iterable[Sequence[int]], classes: int, order: int) -> LanguageModel:
+    """Returns an n-gram of that `order` for `beam_search`. The `sentences` hold labels from 1 to `classes` - 1."""
     followers: dict[tuple[int, ...], Counter[int]] = defaultdict(Counter)
     for sentence in sentences:
         padded = (_BEGIN, *sentence, END)

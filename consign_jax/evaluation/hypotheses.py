@@ -7,7 +7,7 @@ from consign_jax.config import Decoding, TextDecoding
 from consign_jax.inference.continuous import Passage
 from consign_jax.inference.network import Network
 from consign_jax.inference.passages import read_clips
-from consign_jax.inference.translation import Translation
+from consign_jax.inference.translation import TranslatedText
 from consign_jax.pipeline.cache import PreparedClips
 from consign_jax.progress import progress_bar
 from consign_jax.types import FEATURES
@@ -26,7 +26,7 @@ class Hypotheses:
         self.has_glosses = bool(decodings) and any(clip.glosses for clip in self._clips)
         self.has_text = model.translator is not None and any(clip.text for clip in self._clips)
         self._labels: dict[Decoding, list[tuple[int, ...]]] = {x: [] for x in decodings if self.has_glosses}
-        self._texts: dict[TextDecoding, list[list[Translation]]] = {x: [] for x in searches if self.has_text}
+        self._texts: dict[TextDecoding, list[list[TranslatedText]]] = {x: [] for x in searches if self.has_text}
         self.without_signing: list[str] = []
         heads = model.all_heads if self.has_glosses else ()
         with progress_bar(desc="decode", unit="clip", total=len(prepared), leave=False) as bar:

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
+from unicodedata import normalize
 
 from consign_jax.config import DataConfig
-from consign_jax.corpora.pairing import Pairing, ambiguity, pairings
+from consign_jax.corpora.pairing import ambiguity, pairings
 from consign_jax.corpora.transcripts import TranscriptFile
 from consign_jax.errors import UserError, first_few
 from consign_jax.metrics.wer import word_error_rate
 from consign_jax.progress import log
+from consign_jax.types import ProtocolName
 
 
 def score_files(
@@ -23,12 +25,10 @@ def score_files(
     data: DataConfig | None = None,
     allow_empty: bool = False,
 ) -> dict[str, Any]:
-    if metric != "wer" and protocol not in ("plain", "signjoey"):
-        raise UserError(f"{protocol} is a protocol for WER. BLEU has plain and signjoey.")
     files = [TranscriptFile(path, "gloss" if metric == "wer" else "text", data) for path in (reference, hypothesis)]
     found = pairings(files[0], files[1], split, formats)
-    scores = [_score(pairing, metric, protocol) for pairing in found]
-    if len({round(score["wer" if metric == "wer" else "chrf"], 9) for score in scores}) > 1:
+    scores = [score([x.text for x in paired], list(paired.values()), metric, protocol) for _, paired, _ in found]
+    if len({round(x["wer" if metric == "wer" else "chrf"], 9) for x in scores}) > 1:
         raise ambiguity(found, f"{reference} and {hypothesis}", "--format")
     _, paired, missing = found[0]
     if not missing:
@@ -39,8 +39,30 @@ def score_files(
     return scores[0] | {"missing_clips": len(missing)}
 
 
-def _score(pairing: Pairing, metric: str, protocol: str) -> dict[str, Any]:
-    references, hypotheses = [line.text for line in pairing.hypotheses], list(pairing.hypotheses.values())
+def score(
+    references: Sequence[str], hypotheses: Sequence[str], metric: str = "wer", protocol: str = "plain"
+) -> dict[str, Any]:
+    """Scores sentences that pair by their order.
+
+    Args:
+        references: A string for each clip, with spaces between its glosses or words.
+        hypotheses: As many strings.
+        metric: "wer", or "bleu", which also gives chrF and ROUGE-L.
+        protocol: One of those in docs/scoring.md.
+
+    Returns:
+        The object that `consign score --json` prints.
+    """
+    protocols = {"wer": get_args(ProtocolName), "bleu": ("plain", "signjoey")}
+    if metric not in protocols:
+        raise UserError(f"The metric is wer or bleu, not {metric!r}.")
+    if protocol not in protocols[metric]:
+        raise UserError(f"{protocol} is no protocol for {metric.upper()}, which has {', '.join(protocols[metric])}.")
+    if any(isinstance(side, str) or not all(isinstance(x, str) for x in side) for side in (references, hypotheses)):
+        raise UserError("References and hypotheses are lists with a string for each clip.")
+    if len(references) != len(hypotheses) or not len(references):
+        raise UserError(f"There are {len(references)} references and {len(hypotheses)} hypotheses.")
+    references, hypotheses = ([normalize("NFC", text) for text in side] for side in (references, hypotheses))
     if metric == "wer":
         return word_error_rate(list(map(str.split, references)), list(map(str.split, hypotheses)), protocol)
     # sacrebleu takes a while to import, and WER does not need it.

@@ -3,6 +3,7 @@
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
+from mmap import mmap
 from pathlib import Path
 
 import numpy as np
@@ -22,10 +23,11 @@ def open_features(path: Path) -> np.ndarray:
 
 def rows_of(array: np.ndarray, first: int = 0) -> Iterator[np.ndarray]:
     """Each row in turn. A mapped file is read instead, because its pages would add up in this process's memory."""
-    if not isinstance(array, np.memmap) or array.filename is None or not array.flags.c_contiguous:
+    # A part of a mapped array keeps the offset of the whole, so only the whole can be read from the file.
+    if not isinstance(array, np.memmap) or not isinstance(array.base, mmap) or not array.flags.c_contiguous:
         yield from array[first:]
         return
-    with Path(array.filename).open("rb") as file:
+    with Path(str(array.filename)).open("rb") as file:
         file.seek(array.offset + first * array.strides[0])
         for _ in range(first, len(array)):
             yield np.frombuffer(file.read(array.strides[0]), array.dtype).reshape(array.shape[1:])

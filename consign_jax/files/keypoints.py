@@ -45,7 +45,7 @@ def open_keypoints(path: Path) -> Keypoints:
     if not path.exists():
         raise UserError(f"{path} does not exist")
     if path.is_file() and path.suffix.lower() not in (".pose", ".npz"):
-        return _checked(path, Keypoints(open_array(path)))
+        return checked_keypoints(path, Keypoints(open_array(path)))
     return _read_whole(path, tuple(file.stat().st_ctime_ns for file in (path, *keypoint_frames(path))))
 
 
@@ -96,15 +96,17 @@ def _is_one_frame(file: Path) -> bool:
 def _read_whole(path: Path, version: object) -> Keypoints:
     """Many clips may be spans of one file, which is then read once."""
     if path.is_file():
-        return _checked(path, Keypoints(*read_pose(path)) if path.suffix.lower() == ".pose" else _from_archive(path))
+        return checked_keypoints(
+            path, Keypoints(*read_pose(path)) if path.suffix.lower() == ".pose" else _from_archive(path)
+        )
     if not (files := keypoint_frames(path)):
         raise UserError(f"{path} is a folder, and holds neither a .npy file for each frame nor OpenPose's JSON")
     if files[0].suffix.lower() == ".json":
-        return _checked(path, Keypoints(read_openpose(files)))
+        return checked_keypoints(path, Keypoints(read_openpose(files)))
     rows = [np.array(open_array(file)) for file in files]
     if odd := [file for file, row in zip(files, rows, strict=True) if row.shape != rows[0].shape]:
         raise UserError(f"{odd[0]} has another shape than {files[0].name}")
-    return _checked(path, Keypoints(np.stack(rows)))
+    return checked_keypoints(path, Keypoints(np.stack(rows)))
 
 
 def _from_archive(path: Path) -> Keypoints:
@@ -119,7 +121,7 @@ def _from_archive(path: Path) -> Keypoints:
     return Keypoints(large[next(iter(named or large))], fps if 0 < fps <= 1000 else None)
 
 
-def _checked(path: Path, keypoints: Keypoints) -> Keypoints:
+def checked_keypoints(path: Path | str, keypoints: Keypoints) -> Keypoints:
     shape = keypoints.rows.shape
     try:
         if not shape or not shape[0]:

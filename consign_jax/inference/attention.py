@@ -20,7 +20,7 @@ from consign_jax.types import BOUNDARY, FEATURES
 _SHOWN_FRAMES = 12
 
 
-class Attention(NamedTuple):
+class AttentionTrace(NamedTuple):
     tokens: tuple[str, ...]  # of the translation. The decoder has one more place, where it ends the text.
     seconds: float
     self_attention: list[Float[np.ndarray, "heads places places"]]  # by layer; a recurrent decoder has none
@@ -30,7 +30,7 @@ class Attention(NamedTuple):
 
 
 @memory_explained()
-def trace_attention(network: Network, record: Record, images: Record) -> Attention:
+def trace_attention(network: Network, record: Record, images: Record) -> AttentionTrace:
     """`images` is the same clip with its frames, which a record of optical flow does not hold."""
     card = network.card
     search = network.text_search(network.outputs([record], [record.length], [FEATURES])[FEATURES])
@@ -46,7 +46,7 @@ def trace_attention(network: Network, record: Record, images: Record) -> Attenti
     has_maps = card.architecture.translator == "spatio_temporal" and card.architecture.encoder.attention_2d
     frames, maps = _within_frames(network, record, images) if has_maps else ({}, [])
     seconds = record.length / card.preprocessing.fps
-    return Attention(network.tokens.decode(translation.tokens), seconds, **by_kind, frames=frames, maps=maps)
+    return AttentionTrace(network.tokens.decode(translation.tokens), seconds, **by_kind, frames=frames, maps=maps)
 
 
 def _within_frames(

@@ -22,7 +22,7 @@ from consign_jax.recordings import layouts
 from consign_jax.recordings.flow import stored_side
 from consign_jax.recordings.frames import heatmap_centres
 from consign_jax.recordings.framing import Box
-from consign_jax.storage.model_folder import load_model, write_card
+from consign_jax.storage.model_folder import EXPORTED_WEIGHTS, load_model, save_decoding
 from consign_jax.types import FEATURES, Batch, length_discount
 
 
@@ -37,8 +37,8 @@ def export_model(model: str | Path, folder: Path) -> None:
         name: np.ascontiguousarray(x).reshape(x.shape) for name, x in flatten_dict(stored.variables, sep="/").items()
     }
     with atomic_path(folder) as partial:
-        write_card(partial, stored.card)
-        (partial / "weights.safetensors").write_bytes(safetensors.numpy.save(weights))
+        save_decoding(partial, stored.card, stored.language_model)
+        (partial / EXPORTED_WEIGHTS).write_bytes(safetensors.numpy.save(weights))
         (partial / "model.stablehlo").write_bytes(exported.serialize())
 
 

@@ -4,6 +4,7 @@ import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from consign_jax.config import DataConfig
 from consign_jax.corpora.corpus import Clip
 from consign_jax.errors import UserError
-from consign_jax.files.keypoints import KEYPOINT_SUFFIXES, keypoint_frames, open_keypoints
+from consign_jax.files.keypoints import KEYPOINT_SUFFIXES, keypoint_frames
 from consign_jax.progress import log, native_log_hidden
 from consign_jax.recordings import layouts
 from consign_jax.recordings.frames import Frame, Recording, model_frames
@@ -20,11 +21,13 @@ from consign_jax.recordings.framing import Region
 from consign_jax.recordings.landmarks import EXTRACTOR, Landmarker, load_bundle
 from consign_jax.recordings.live import live_recording
 from consign_jax.recordings.signer import point_shares
-from consign_jax.recordings.sources import ClipFiles
+from consign_jax.recordings.sources import ClipFiles, InMemory, keypoints_of
 from consign_jax.recordings.tracking import Tracker
 from consign_jax.storage.model_folder import ModelCard
 from consign_jax.types import HOLISTIC, SKELETON_LAYOUTS, TWO_HANDS
 
+# A path, or an array in its place: frames, keypoints or features.
+Source = str | PathLike | np.ndarray | Sequence[Any]
 # Left, top, width and height in pixels; or "pose", for a box around the signer.
 Crop = Sequence[int] | str | None
 
@@ -40,33 +43,39 @@ class Intake:
 
     def file(
         self,
-        file: str | Path,
-        keypoints: str | Path | None = None,
+        file: Source | None,
+        keypoints: Source | None = None,
         crop: Crop = None,
         fps: float | None = None,
         frame_size: tuple[int, int] | None = None,
     ) -> Iterator[Frame]:
         _check_rate_and_size(fps, frame_size)
-        clip = self._clip(Path(file).expanduser(), Path(keypoints).expanduser() if keypoints else None)
-        tracked = bool(self._settings.keypoint_count) and clip.keypoints is None
-        files = ClipFiles(clip.with_defaults(fps, frame_size), self._settings, tracked)
+        clip, memory = self._clip(file, keypoints)
+        tracked = bool(self._settings.keypoint_count) and clip.keypoints is None and memory.keypoints is None
+        files = ClipFiles(clip.with_defaults(fps, frame_size), self._settings, tracked, memory)
         self.say_assumptions(files)
         region = None
         if crop is not None:
             is_pose = isinstance(crop, str) and crop == "pose"
             region = self._around_signer(files) if is_pose else Region.of_pixels(_box(crop), files.size)
-        return self._frames(files.recording(region), tracked, str(file))
+        return self._frames(files.recording(region), tracked, clip.id)
 
     def live(
-        self, frames: Iterable[Any], fps: float | None, keypoints: Iterable[Any] | None, crop: Crop
+        self,
+        frames: Iterable[Any] | None,
+        keypoints: Iterable[Any] | None,
+        crop: Crop = None,
+        fps: float | None = None,
+        frame_size: tuple[int, int] | None = None,
     ) -> Iterator[Frame]:
-        """`frames` are RGB images, or pairs of a time in seconds and an image."""
-        if self._settings.feature_count:
-            raise UserError("This model reads precomputed features, so it cannot stream video.")
-        _check_rate_and_size(fps, None)
         settings, count = self._settings, self._settings.keypoint_count
-        box = None if crop is None else _box(crop)
-        if recording := live_recording(frames, fps or settings.fps, keypoints if count else None, box, settings):
+        if settings.feature_count:
+            raise UserError("This model reads precomputed features, so it cannot stream video.")
+        if frames is None and (settings.stored_size or keypoints is None):
+            raise UserError("This model needs frames" + ("." if settings.stored_size else ", or keypoints."))
+        _check_rate_and_size(fps, frame_size)
+        box, rows = None if crop is None else _box(crop), keypoints if count else None
+        if recording := live_recording(frames, fps or settings.fps, rows, box, settings, frame_size):
             yield from self._frames(recording, bool(count) and keypoints is None, "the stream")
 
     def say_assumptions(self, files: ClipFiles) -> None:
@@ -106,11 +115,12 @@ class Intake:
 
     def _around_signer(self, files: ClipFiles) -> Region:
         """From a sample of the recording's keypoints, or of its frames."""
-        if (clip := files.clip).keypoints:
-            count = open_keypoints(clip.keypoints).sample(slice(1)).shape[1]
-            shares = ClipFiles(clip, self._settings.model_copy(update={"keypoint_count": count})).point_shares()
-            return Region.around(np.asarray(shares))
-        if clip.video is None:
+        clip, memory = files.clip, files.memory
+        if clip.keypoints or memory.keypoints is not None:
+            count = keypoints_of(clip, memory).sample(slice(1)).shape[1]
+            settings = self._settings.model_copy(update={"keypoint_count": count})
+            return Region.around(np.asarray(ClipFiles(clip, settings, memory=memory).point_shares()))
+        if clip.video is None and memory.frames is None:
             raise UserError("--crop pose needs a video or keypoints")
         rows = [np.full((HOLISTIC, 3), np.nan)]
         with closing(self._tracker()) as tracker, native_log_hidden():
@@ -128,14 +138,37 @@ class Intake:
         except UserError as error:
             raise UserError(f"{error}\nOr give the recording's keypoints as --keypoints.") from error
 
-    def _clip(self, path: Path, keypoints: Path | None) -> Clip:
-        if path.suffix.lower() not in KEYPOINT_SUFFIXES and not keypoint_frames(path):
-            return Clip(str(path), path, keypoints)
-        if self._settings.stored_size:
-            raise UserError(f"This model reads video: give the video, and {path} as --keypoints.")
-        if self._settings.feature_count:
-            return Clip(str(path), None, keypoints, features=path, feature_stride=self._card.feature_stride)
-        return Clip(str(path), None, path)
+    def _clip(self, file: Source | None, keypoints: Source | None) -> tuple[Clip, InMemory]:
+        """Sorts what the user gave into the pictures, the keypoints and the features."""
+        given: dict[str, Any] = {"keypoints": keypoints if is_array(keypoints) or keypoints else None}
+        if file is not None:
+            kind = "video" if _is_video(file) else "features" if self._settings.feature_count else "keypoints"
+            if kind != "video" and self._settings.stored_size:
+                raise UserError(f"This model reads video: give the video, and {source_name(file)} as --keypoints.")
+            given[kind] = file
+        paths: dict[str, Any] = {
+            kind: Path(x).expanduser() for kind, x in given.items() if isinstance(x, str | PathLike)
+        }
+        arrays = {kind: x for kind, x in given.items() if is_array(x)}
+        rows = (np.asanyarray(arrays[kind]) if kind in arrays else None for kind in ("keypoints", "features"))
+        clip = Clip(source_name(keypoints if file is None else file), **paths, feature_stride=self._card.feature_stride)
+        return clip, InMemory(arrays.get("video"), *rows)
+
+
+def is_array(source: Any) -> bool:
+    return source is not None and not isinstance(source, str | PathLike)
+
+
+def source_name(source: Source | None) -> str:
+    return str(source) if isinstance(source, str | PathLike) else "the array"
+
+
+def _is_video(source: Any) -> bool:
+    if is_array(source):
+        # A frame has three axes. So do keypoints with an axis of one person, but no frame is one pixel high.
+        return len(source) == 0 or (np.ndim(source[0]) == 3 and len(source[0]) > 1)
+    path = Path(source).expanduser()
+    return path.suffix.lower() not in KEYPOINT_SUFFIXES and not keypoint_frames(path)
 
 
 def _box(crop: Sequence[int] | str) -> tuple[int, ...]:

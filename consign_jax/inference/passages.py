@@ -12,9 +12,12 @@ import numpy as np
 from consign_jax.files.video import Span
 from consign_jax.inference.continuous import ContinuousReader, Passage
 from consign_jax.inference.network import Network
-from consign_jax.inference.sentences import AtPauses, AtSegments, Splitter
+from consign_jax.inference.sentences import AtPauses, AtSegments, SentenceCutter
 from consign_jax.pipeline.cache import PreparedClips
+from consign_jax.pipeline.loader import Records
 from consign_jax.recordings.frames import Frame, frames_of, record_of
+from consign_jax.recordings.motion import Activity
+from consign_jax.storage.model_folder import ModelCard
 from consign_jax.types import FEATURES
 
 
@@ -67,7 +70,7 @@ class RecordingReader:
             self._resting, self._handless = self._resting + 1, self._handless + (frame.motion < 0)
             yield None
 
-    def _translating(self, frames: Iterable[Frame], splitter: Splitter) -> Iterator[Frame]:
+    def _translating(self, frames: Iterable[Frame], splitter: SentenceCutter) -> Iterator[Frame]:
         """Passes the frames on, and encodes each sentence as it ends."""
         for frame in frames:
             self._sentences += map(self._sentence, splitter.push(frame))
@@ -85,21 +88,25 @@ class RecordingReader:
         return Passage(frames[0].time, record.length, {head: clip for head, [clip] in outputs.items()})
 
 
+def is_read_whole(card: ModelCard, length: int, activity: Activity) -> bool:
+    return length <= card.longest_sentence and card.stillness.leaves_whole(activity, card.preprocessing.fps)
+
+
+def read_whole(network: Network, records: Records, lengths: Sequence[int], heads: Sequence[str]) -> list[Passage]:
+    """Reads short clips that have no rests, in batches that they share."""
+    outputs = network.outputs(records, lengths, heads)
+    return [Passage(0, length, {head: x[clip] for head, x in outputs.items()}) for clip, length in enumerate(lengths)]
+
+
 def read_clips(network: Network, clips: PreparedClips, heads: Sequence[str], translates: bool) -> list[list[Passage]]:
-    """Each clip's passages. Those that are read whole, as most are, share their batches."""
+    """Returns the passages of each clip."""
     card, fps = network.card, network.card.preprocessing.fps
-    whole = [
-        index
-        for index, entry in enumerate(clips.entries)
-        if entry.length <= card.longest_sentence and card.stillness.leaves_whole(entry.activity, fps)
-    ]
+    whole = [index for index, entry in enumerate(clips.entries) if is_read_whole(card, entry.length, entry.activity)]
     short = clips.select(whole)
-    outputs = network.outputs(short, short.lengths, [*heads, *[FEATURES] * translates])
-    found = {
-        index: [Passage(0, clips.entries[index].length, {head: x[place] for head, x in outputs.items()})]
-        for place, index in enumerate(whole)
-    }
+    found = dict(zip(whole, read_whole(network, short, short.lengths, [*heads, *[FEATURES] * translates]), strict=True))
     return [
-        found.get(index) or list(RecordingReader(network, heads, translates).passages(frames_of(clips[index], fps)))
+        [found[index]]
+        if index in found
+        else list(RecordingReader(network, heads, translates).passages(frames_of(clips[index], fps)))
         for index in range(len(clips))
     ]

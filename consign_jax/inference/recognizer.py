@@ -1,6 +1,6 @@
 """A trained model, ready to use."""
 
-from collections import deque
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
@@ -8,22 +8,25 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from consign_jax.config import DataConfig
+from consign_jax.config_file import load_parts
 from consign_jax.corpora.corpus import Corpus
 from consign_jax.errors import UserError, first_few
 from consign_jax.files.locations import cache_folder
 from consign_jax.files.video import Span
-from consign_jax.inference.attention import Attention, trace_attention
-from consign_jax.inference.continuous import ContinuousReader, Passage, live_delay
-from consign_jax.inference.intake import Crop, Intake
+from consign_jax.inference.attention import AttentionTrace, trace_attention
+from consign_jax.inference.continuous import ContinuousReader, live_delay
+from consign_jax.inference.intake import Crop, Intake, Source, source_name
 from consign_jax.inference.network import Network
-from consign_jax.inference.passages import RecordingReader
-from consign_jax.inference.transcript import Sentence, TimedGloss, Transcript, find_spikes, time_glosses
+from consign_jax.inference.passages import RecordingReader, is_read_whole, read_whole
+from consign_jax.inference.streaming import stream_glosses
+from consign_jax.inference.transcriber import Transcriber
+from consign_jax.inference.transcript import TimedGloss, Transcript, find_spikes, time_glosses
 from consign_jax.ops.precision import inference_dtype
 from consign_jax.pipeline.cache import PreparedClips, prepare
 from consign_jax.pipeline.extraction import with_landmarks
 from consign_jax.progress import log, progress_bar
 from consign_jax.recordings.frames import Frame, record_of
-from consign_jax.recordings.motion import REST_MARGIN
+from consign_jax.recordings.motion import Activity
 from consign_jax.recordings.records import Record
 from consign_jax.recordings.sources import ClipFiles
 from consign_jax.recordings.timing import within_limit
@@ -34,67 +37,131 @@ from consign_jax.types import BLANK, FEATURES, HOLISTIC, steps_needed
 
 File = str | Path
 
-
-class Reading(TypedDict, total=False):
-    """How a file is read."""
-
-    crop: Crop
-    fps: float | None  # of a frame folder or an array
-    frame_size: tuple[int, int] | None  # of keypoints with no video
-
-
 # Steps times glosses, for one forced alignment: about an hour of signing.
 MAX_ALIGNMENT = 250_000_000
+MAX_ALTERNATIVES = 64
+# Frames that `transcribe_batch` holds at a time.
+_BATCH_FRAMES = 8192
 
 
-def load(path: File, landmarker: File | None = None) -> "Recognizer":
-    """Opens a model folder, or the workdir that holds one. `landmarker` is MediaPipe's model file."""
+class ReadOptions(TypedDict, total=False):
+    """The keyword arguments that say how a recording is read."""
+
+    crop: Crop  # left, top, width and height in pixels, or "pose"
+    fps: float | None  # of a frame folder or an array; by default as in training
+    frame_size: tuple[int, int] | None  # width and height, for keypoints with no video; by default the model's
+
+
+def load(path: File, landmarker: File | None = None, *, parts: File | Sequence[File] = ()) -> "Recognizer":
+    """Opens a trained model.
+
+    Args:
+        path: A model folder, the workdir that holds one, or a folder that `export` wrote.
+        landmarker: MediaPipe's model file. By default it is downloaded when it is first needed.
+        parts: Python files to run first, because they define the model's own streams or decoder.
+    """
+    load_parts([parts] if isinstance(parts, str | Path) else parts)
     recognizer = Recognizer(load_model(path), landmarker)
     keep_compiled_programs(cache_folder())
     return recognizer
 
 
 class Recognizer:
-    """A `file` is a video or a frame folder. For a model that reads no frames it may be keypoints or features."""
+    """A trained model, as `load` returns it.
+
+    Its methods take a recording as `file`: a video, a frame folder, or uint8 RGB frames `[T, height, width, 3]`.
+    `keypoints` are a file or an array `[T, points, 2 or 3]`. A model that reads no frames also takes its keypoints,
+    or its features `[T, values]`, as the `file`. The keyword arguments `crop`, `fps` and `frame_size` are those of
+    `consign transcribe`.
+
+    Attributes:
+        glosses: The model's vocabulary. Class n is `glosses[n - 1]`, and class 0 is the blank.
+        card: All that `model.json` holds.
+    """
 
     def __init__(self, stored: StoredModel, landmarker: File | None = None) -> None:
-        self.card = stored.card
+        self.card, self.glosses = stored.card, stored.card.glosses
         self.network = Network(stored, inference_dtype(stored.card.precision))
         self._intake = Intake(stored.card, landmarker)
+        self._translates = stored.card.architecture.translator is not None
 
     def transcribe(
         self,
-        file: File,
-        keypoints: File | None = None,
+        file: Source | None = None,
+        keypoints: Source | None = None,
         *,
         segments: Sequence[tuple[float, float]] | None = None,
-        **reading: Unpack[Reading],
+        alternatives: int = 0,
+        **reading: Unpack[ReadOptions],
     ) -> Transcript:
-        """A translator reads a long recording sentence by sentence: between pauses, or in the given `segments`."""
-        card, frames = self.card, self._intake.file(file, keypoints, **reading)
-        translates = card.architecture.translator is not None
-        if segments is not None and not translates:
+        """Returns the timed glosses of a recording of any length, and a translator's sentences.
+
+        Args:
+            segments: The start and end of each sentence, in seconds. By default a translator cuts at pauses.
+            alternatives: The length of the n-best list in `Transcript.alternatives`. The search is made at least this
+                wide, and the transcript is the list's first entry.
+        """
+        if segments is not None and not self._translates:
             raise UserError("Segments are for translators. This model is a recogniser, and reads on without them.")
-        reader = RecordingReader(self.network, card.search_heads, translates)
+        name, frames = source_name(keypoints if file is None else file), self._intake.file(file, keypoints, **reading)
         spans = None if segments is None else [Span(*segment) for segment in segments]
-        glosses: list[TimedGloss] = []
-        sentences = []
-        for passage in reader.passages(progress_bar(iterable=frames, unit=" frames", leave=False), spans):
-            glosses += self._glosses(passage) if passage.outputs.keys() - {FEATURES} else ()
-            sentences += [self._sentence(passage)] if FEATURES in passage.outputs else []
-        for note in (notes := reader.notes()):
-            log.warning(f"{file}: {note}")
-        sentences.sort(key=lambda sentence: sentence.start)
-        return Transcript(str(file), tuple(glosses), tuple(sentences) if translates else None, notes)
+        return self._transcript(name, progress_bar(iterable=frames, unit=" frames", leave=False), alternatives, spans)
+
+    def transcribe_batch(
+        self,
+        files: Sequence[Source | None],
+        keypoints: Sequence[Source | None] | None = None,
+        *,
+        alternatives: int = 0,
+        **reading: Unpack[ReadOptions],
+    ) -> list[Transcript]:
+        """Returns what `transcribe` gives for each of the `files`. Short clips share the network's batches."""
+        if isinstance(files, str | Path) or len(files) != len(files if keypoints is None else keypoints):
+            raise UserError("transcribe_batch takes a list of recordings, and perhaps as long a list of keypoints.")
+        card, done = self.card, dict[int, Transcript]()
+        short: dict[int, tuple[str, float, Record]] = {}
+
+        def read_short() -> None:
+            records = [record for *_, record in short.values()]
+            heads = [*card.search_heads, *[FEATURES] * self._translates]
+            passages = read_whole(self.network, records, [record.length for record in records], heads)
+            for (index, (name, start, _)), passage in zip(short.items(), passages, strict=True):
+                done[index] = self._transcriber(alternatives).add([passage._replace(start=start)]).transcript(name)
+            short.clear()
+
+        for index, file in enumerate(files):
+            points = None if keypoints is None else keypoints[index]
+            name, frames = source_name(points if file is None else file), self._intake.file(file, points, **reading)
+            first = list(itertools.islice(frames, card.longest_sentence + 1))
+            if is_read_whole(card, len(first), Activity.of(np.array([frame.motion for frame in first]))):
+                short[index] = (name, first[0].time, record_of(first, card.preprocessing))
+            else:
+                done[index] = self._transcript(name, itertools.chain(first, frames), alternatives)
+            if sum(record.length for *_, record in short.values()) >= _BATCH_FRAMES:
+                read_short()
+        read_short()
+        return [done[index] for index in range(len(files))]
+
+    def log_probs(
+        self, file: Source | None = None, keypoints: Source | None = None, **reading: Unpack[ReadOptions]
+    ) -> np.ndarray:
+        """Returns the log-probabilities `[steps, classes]` that time the glosses, for all of a recording."""
+        self._need_glosses()
+        reader = ContinuousReader(self.network, self._intake.file(file, keypoints, **reading))
+        return reader.columns(range(len(self.glosses) + 1))[0]
 
     def align(
-        self, file: File, glosses: str | Sequence[str], keypoints: File | None = None, **reading: Unpack[Reading]
+        self,
+        file: Source,
+        glosses: str | Sequence[str],
+        keypoints: Source | None = None,
+        **reading: Unpack[ReadOptions],
     ) -> Transcript:
-        """Times for glosses that are known."""
+        """Returns the times of `glosses` that are known, given as a list or with spaces between them."""
         labels = self._labels(split_glosses(glosses if isinstance(glosses, str) else " ".join(glosses)))
         classes = sorted({BLANK, *labels})
         columns = ContinuousReader(self.network, self._intake.file(file, keypoints, **reading)).columns(classes)
-        return Transcript(str(file), self._aligned(labels, classes, *columns))
+        return Transcript(source_name(file), self._aligned(labels, classes, *columns))
 
     def align_corpus(self, corpus: Corpus, data: DataConfig) -> Iterator[Transcript | UserError]:
         """A transcript for each clip, timed in its whole recording, or else what is wrong with that clip."""
@@ -116,33 +183,39 @@ class Recognizer:
 
     def stream(
         self,
-        frames: Iterable[Any],
+        frames: Iterable[Any] | None = None,
         fps: float | None = None,
         keypoints: Iterable[Any] | None = None,
         *,
         crop: Crop = None,
+        frame_size: tuple[int, int] | None = None,
     ) -> Iterator[TimedGloss]:
         """Yields each gloss once, at most `stream_delay` seconds of video after it was signed.
 
-        `frames` are uint8 RGB images at `fps`, by default the model's; or pairs of a time in seconds and an image.
+        Args:
+            frames: uint8 RGB images, or pairs of a time in seconds and an image. A model that reads only keypoints
+                needs none if it is given `keypoints`.
+            fps: The rate of frames that have no times. The default is the model's.
+            keypoints: An array `[points, 2 or 3]` for each frame.
         """
         self._need_glosses()
-        bouts = self.card.stillness.bouts(
-            self._intake.live(frames, fps, keypoints, crop), self.card.preprocessing.fps, True
-        )
-        return (gloss for is_signing, bout in bouts if is_signing for gloss in self._streamed(bout))
+        return stream_glosses(self.network, self._intake.live(frames, keypoints, crop, fps, frame_size))
 
     @property
     def stream_delay(self) -> float:
         return live_delay(self.card)
 
-    def features(self, file: File, keypoints: File | None = None, **reading: Unpack[Reading]) -> np.ndarray:
-        """The encoder's output, `[steps, width]`."""
+    def features(
+        self, file: Source | None = None, keypoints: Source | None = None, **reading: Unpack[ReadOptions]
+    ) -> np.ndarray:
+        """Returns the encoder's output `[steps, width]`."""
         record = self._record(self._intake.file(file, keypoints, **reading))
         return self.network.outputs([record], [record.length], [FEATURES])[FEATURES][0]
 
-    def attention(self, file: File, keypoints: File | None = None, **reading: Unpack[Reading]) -> Attention:
-        """What a translator attends to, reading the file as one sentence."""
+    def attention(
+        self, file: Source, keypoints: Source | None = None, **reading: Unpack[ReadOptions]
+    ) -> AttentionTrace:
+        """Returns what a translator attends to when it reads the file as one sentence."""
         if not self.card.architecture.translator:
             raise UserError("This model is a recogniser. Attention pictures are for translators.")
         record = self._record(self._intake.file(file, keypoints, **reading))
@@ -164,44 +237,19 @@ class Recognizer:
     def _record(self, frames: Iterable[Frame]) -> Record:
         return record_of(list(within_limit(frames)), self.card.preprocessing)
 
-    def _glosses(self, passage: Passage) -> tuple[TimedGloss, ...]:
-        decoding = self.card.decoding
-        assert decoding is not None
-        decoder = self.network.gloss_decoder({head: [passage.outputs[head]] for head in self.card.search_heads})
-        [labels], [log_probs] = decoder.decode(decoding), decoder.log_probs(decoding.rule)
-        return time_glosses(find_spikes(labels, log_probs), self.card, passage.start, passage.frames)
+    def _transcriber(self, alternatives: int) -> Transcriber:
+        if not 0 <= alternatives <= MAX_ALTERNATIVES:
+            raise UserError(f"alternatives must be from 0 to {MAX_ALTERNATIVES}, not {alternatives}.")
+        return Transcriber(self.network, alternatives)
 
-    def _sentence(self, passage: Passage) -> Sentence:
-        card, start, encoded = self.card, passage.start, passage.outputs[FEATURES]
-        times = round(start, 3), round(start + passage.frames / card.preprocessing.fps, 3)
-        if not len(encoded):
-            return Sentence("", *times)
-        [found] = self.network.text_search([encoded]).decode(card.text_decoding)
-        if found.cut:
-            log.warning(f"the translation at {start:.1f} s was cut at {card.token_limit} tokens, the model's limit")
-        return Sentence(found.text, *times, found.cut)
-
-    def _streamed(self, bout: Iterable[Frame]) -> Iterator[TimedGloss]:
-        """A gloss that comes after the signer stopped waits until the stillness proves to be a hold, and not a rest."""
-        moved_at = seen = 0.0
-
-        def watched() -> Iterator[Frame]:
-            nonlocal moved_at, seen
-            for frame in bout:
-                moved_at, seen = frame.time if frame.motion >= self.card.least_motion else moved_at, frame.time
-                yield frame
-
-        def is_signed(gloss: TimedGloss) -> bool:
-            spike = min((gloss.start + gloss.end) / 2, gloss.start + self.card.sign_reach)
-            return spike <= moved_at + REST_MARGIN
-
-        waiting: deque[TimedGloss] = deque()
-        for gloss in ContinuousReader(self.network, watched()).stream():
-            waiting.append(gloss)
-            while waiting and is_signed(waiting[0]):
-                yield waiting.popleft()
-        ends_in_rest = seen - moved_at + 1.5 / self.card.preprocessing.fps > self.card.stillness.longest_hold
-        yield from (gloss for gloss in waiting if is_signed(gloss) or not ends_in_rest)
+    def _transcript(
+        self, name: str, frames: Iterable[Frame], alternatives: int, segments: Sequence[Span] | None = None
+    ) -> Transcript:
+        reader = RecordingReader(self.network, self.card.search_heads, self._translates)
+        transcriber = self._transcriber(alternatives).add(reader.passages(frames, segments))
+        for note in reader.notes():
+            log.warning(f"{name}: {note}")
+        return transcriber.transcript(name, reader.notes())
 
     def _aligned(
         self, labels: Sequence[int], classes: Sequence[int], log_probs: np.ndarray, start: float, frames: int
@@ -228,4 +276,6 @@ class Recognizer:
 
     def _need_glosses(self) -> None:
         if not self.card.glosses:
-            raise UserError("This model was trained without glosses, so it can neither align nor stream them.")
+            raise UserError(
+                "This model was trained without glosses, so it has none to align, stream or give probabilities for."
+            )

@@ -16,7 +16,7 @@ from consign_jax.recordings.timing import MAX_CLIP_FRAMES
 _PAUSE, _MARGIN, _SHORTEST = 0.8, 0.2, 0.2
 
 
-class Splitter(Protocol):
+class SentenceCutter(Protocol):
     def push(self, frame: Frame) -> Iterable[list[Frame]]:
         """The sentences that this frame completes."""
 

@@ -56,9 +56,10 @@ class Stitcher:
 
 
 def passing_lead(one: np.ndarray, other: np.ndarray, since: int = 0) -> np.ndarray:
-    """Before each step, by how many glosses one of two outputs is ahead, beyond its usual lead from `since` on.
+    """Returns, for the place before each step, how many glosses one output has emitted that the other has yet to emit.
 
-    After an error, one may stay ahead for good. Only a passing lead shows a sign that the other has yet to emit.
+    After an error, one output stays ahead for good, and that says nothing about a seam. So the median difference
+    between their counts, from the step `since` on, is taken off.
     """
     paths = np.array([one.argmax(-1), other.argmax(-1)])
     counts = np.cumsum((paths != BLANK) & (np.diff(paths, prepend=BLANK) != 0), axis=1)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from consign_jax.decoding.alignment import label_steps
+from consign_jax.inference.alternatives import Alternative
 from consign_jax.storage.model_folder import ModelCard
 
 
@@ -21,7 +22,7 @@ class TimedGloss:
 
 
 @dataclass(frozen=True)
-class Sentence:
+class TimedSentence:
     text: str
     start: float
     end: float
@@ -30,10 +31,13 @@ class Sentence:
 
 @dataclass(frozen=True)
 class Transcript:
+    """What a model read in one recording. `str()` gives its text, or else its glosses."""
+
     file: str
     glosses: tuple[TimedGloss, ...]
-    sentences: tuple[Sentence, ...] | None = None  # None from a recogniser
+    sentences: tuple[TimedSentence, ...] | None = None  # None from a recogniser
     notes: tuple[str, ...] = ()  # on what was not read
+    alternatives: tuple[Alternative, ...] = ()  # the n-best list, if it was asked for
 
     @property
     def text(self) -> str | None:
@@ -45,7 +49,8 @@ class Transcript:
     def to_dict(self) -> dict[str, Any]:
         sentences = {} if self.sentences is None else {"sentences": list(map(dataclasses.asdict, self.sentences))}
         fields = {"file": self.file, "glosses": list(map(dataclasses.asdict, self.glosses)), "text": self.text}
-        return fields | sentences | ({"notes": list(self.notes)} if self.notes else {})
+        optional = {"notes": list(self.notes), "alternatives": list(map(dataclasses.asdict, self.alternatives))}
+        return fields | sentences | {name: values for name, values in optional.items() if values}
 
 
 class Spike(NamedTuple):

@@ -20,7 +20,7 @@ from consign_jax.types import Hypothesis, best_hypothesis
 _BATCH_STEPS = 8192
 
 
-class Translation(NamedTuple):
+class TranslatedText(NamedTuple):
     text: str
     tokens: tuple[int, ...]
     cut: bool  # it had not ended at the model's limit
@@ -36,8 +36,12 @@ class TextSearch:
         self._vocabulary, self._limit, self.encoded = vocabulary, limit, encoded
         self._found: dict[int, tuple[float, list[list[Hypothesis]]]] = {}
 
-    def decode(self, settings: TextDecoding) -> list[Translation]:
-        width, penalty = settings.beam_width, settings.length_penalty
+    def decode(self, settings: TextDecoding) -> list[TranslatedText]:
+        candidates = self.candidates(settings.beam_width, settings.length_penalty)
+        return [self.translated(best_hypothesis(found, settings.length_penalty).labels) for found in candidates]
+
+    def candidates(self, width: int, penalty: float) -> list[list[Hypothesis]]:
+        """Returns each clip's likeliest text of each length that the search reached."""
 
         def search(clips: list[int], encoded: np.ndarray, lengths: np.ndarray) -> list[list[Hypothesis]]:
             return jax.device_get(self._search(encoded, lengths, penalty, width=width)).hypotheses()
@@ -45,11 +49,11 @@ class TextSearch:
         if width not in self._found or self._found[width][0] < penalty:
             # The weights may span hosts, which must all start their programs in one order.
             self._found[width] = (penalty, map_batches(search, self.encoded, _BATCH_STEPS, threads=1))
-        return [self._translation(best_hypothesis(found, penalty).labels) for found in self._found[width][1]]
+        return self._found[width][1]
 
-    def _translation(self, tokens: tuple[int, ...]) -> Translation:
+    def translated(self, tokens: tuple[int, ...]) -> TranslatedText:
         kept = tokens[: self._limit]
-        return Translation(join_tokens(self._vocabulary.decode(kept)), kept, kept != tokens)
+        return TranslatedText(join_tokens(self._vocabulary.decode(kept)), kept, kept != tokens)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1), static_argnames="width")

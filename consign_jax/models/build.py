@@ -5,9 +5,8 @@ from jax.typing import DTypeLike
 from consign_jax.config import ModelConfig
 from consign_jax.models.consignformer import ConSignformer
 from consign_jax.models.frame_encoder import FrameEncoder
-from consign_jax.models.recurrent import RecurrentDecoder
 from consign_jax.models.text_decoder import TextDecoder
-from consign_jax.models.transformer import TransformerDecoder
+from consign_jax.parts import DECODERS
 
 Encoder = ConSignformer | FrameEncoder
 # A translator's variables are its encoder's, with the decoder's parameters beside them under this name.
@@ -19,4 +18,5 @@ def build_encoder(config: ModelConfig, glosses: int, dtype: DTypeLike) -> Encode
 
 
 def build_decoder(config: ModelConfig, tokens: int, dtype: DTypeLike) -> TextDecoder:
-    return (RecurrentDecoder if config.translator == "rnn" else TransformerDecoder)(tokens + 1, config, dtype)
+    kind = config.decoder_kind
+    return DECODERS.build(kind, dict(config), config.options_of(kind), classes=tokens + 1, config=config, dtype=dtype)

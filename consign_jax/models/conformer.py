@@ -1,4 +1,4 @@
-"""The Conformer (Gulati et al., 2020), for one stream or for two that exchange queries."""
+"""The Conformer (Gulati et al., 2020), for one stream or for several that exchange queries."""
 
 from collections.abc import Sequence
 
@@ -15,32 +15,35 @@ from consign_jax.ops.packing import PADDING, clip_windows, zero_padding
 
 
 class FeedForward(nn.Module):
-    config: ModelConfig
+    expansion: int
+    dropout: float
     dtype: DTypeLike
 
     @nn.compact
     def __call__(self, x: Array, *, train: bool) -> Array:
-        dropout = nn.Dropout(self.config.dropout, deterministic=not train)
+        dropout, width = nn.Dropout(self.dropout, deterministic=not train), x.shape[-1]
         x = nn.LayerNorm(dtype=self.dtype, name="norm")(x)
-        x = dropout(nn.swish(dense(self.config.expansion * self.config.width, self.dtype, name="expand")(x)))
-        return dropout(dense(self.config.width, self.dtype, name="project")(x))
+        x = dropout(nn.swish(dense(self.expansion * width, self.dtype, name="expand")(x)))
+        return dropout(dense(width, self.dtype, name="project")(x))
 
 
 class ConvolutionModule(nn.Module):
-    config: ModelConfig
+    kernel_size: int
+    dropout: float
+    momentum: float
     dtype: DTypeLike
 
     @nn.compact
     def __call__(self, x: Array, slots: Array, *, train: bool) -> Array:
-        config = self.config
+        width = x.shape[-1]
         x = nn.LayerNorm(dtype=self.dtype, name="norm")(x)
-        x = nn.glu(dense(2 * config.width, self.dtype, name="expand")(x))
-        kernel = self.param("depthwise", nn.initializers.lecun_uniform(), (config.kernel_size, config.width))
-        x = (clip_windows(x, slots, config.kernel_size) * kernel.astype(x.dtype)).sum(2)
-        norm = MaskedBatchNorm(config.width, config.norm_momentum, 1e-5, name="batch_norm")
+        x = nn.glu(dense(2 * width, self.dtype, name="expand")(x))
+        kernel = self.param("depthwise", nn.initializers.lecun_uniform(), (self.kernel_size, width))
+        x = (clip_windows(x, slots, self.kernel_size) * kernel.astype(x.dtype)).sum(2)
+        norm = MaskedBatchNorm(width, self.momentum, 1e-5, name="batch_norm")
         x = nn.swish(norm(x, slots != PADDING, train=train).computed())
-        x = dense(config.width, self.dtype, name="project")(x)
-        return nn.Dropout(config.dropout, deterministic=not train)(x)
+        x = dense(width, self.dtype, name="project")(x)
+        return nn.Dropout(self.dropout, deterministic=not train)(x)
 
 
 class ConformerLayer(nn.Module):
@@ -50,12 +53,13 @@ class ConformerLayer(nn.Module):
     dtype: DTypeLike
 
     def setup(self) -> None:
-        self.first_feed_forward = FeedForward(self.config, self.dtype)
+        config = self.config
+        self.first_feed_forward = FeedForward(config.expansion, config.dropout, self.dtype)
         self.attention_norm = nn.LayerNorm(dtype=self.dtype)
-        self.attention = RelativeAttention(self.config.width, self.config.heads, self.dtype)
-        self.dropout = nn.Dropout(self.config.dropout)
-        self.convolution = ConvolutionModule(self.config, self.dtype)
-        self.second_feed_forward = FeedForward(self.config, self.dtype)
+        self.attention = RelativeAttention(config.width, config.heads, self.dtype)
+        self.dropout = nn.Dropout(config.dropout)
+        self.convolution = ConvolutionModule(config.kernel_size, config.dropout, config.norm_momentum, self.dtype)
+        self.second_feed_forward = FeedForward(config.expansion, config.dropout, self.dtype)
         self.norm = nn.LayerNorm(dtype=self.dtype)
 
     def begin(self, x: Array, *, train: bool) -> tuple[Array, Array, Array]:

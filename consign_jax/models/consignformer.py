@@ -1,25 +1,41 @@
-"""ConSignformer: one or two stream encoders, their fusion network and their pyramids."""
+"""ConSignformer: any number of stream encoders, their fusion network and their pyramids."""
 
+import functools
 from collections.abc import Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from consign_jax.config import S3D_STREAMS, ModelConfig
+from consign_jax.config import ModelConfig
+from consign_jax.errors import UserError
 from consign_jax.models.conformer import Conformer, encode_together
-from consign_jax.models.front_ends import VectorFrontEnd, VideoFrontEnd
+from consign_jax.models.front_ends import FrontEnd
 from consign_jax.models.inputs import Inputs
 from consign_jax.models.layers import dense
 from consign_jax.models.pyramid import AttentionalPyramid
-from consign_jax.types import FEATURES, STRIDE
+from consign_jax.parts import STREAMS
+from consign_jax.types import FEATURES, STRIDE, ModulePath
+
+
+def front_end_name(stream: str) -> str:
+    return f"{stream}_front_end"
+
+
+def conformer_name(branch: str) -> str:
+    return f"{branch}_conformer"
+
+
+def build_front_end(config: ModelConfig, stream: str, **given: Any) -> FrontEnd:
+    return STREAMS.build(stream, dict(config), config.options_of(stream), **given)
 
 
 class ConSignformer(nn.Module):
     """Returns float32 logits `[R, T/4, classes]` for each head in `config.all_heads`.
 
-    A stream's variables have the same names whether it is alone or one of two, which is how a joint model
+    A stream's variables have the same names whether it is alone or one of several, which is how a joint model
     starts from single-stream ones.
     """
 
@@ -35,19 +51,23 @@ class ConSignformer(nn.Module):
         config, slots = self.config, inputs.slots[:, ::STRIDE]
         embedded, encoded = {}, {}
         for stream in config.streams:
-            kind = VideoFrontEnd if stream in S3D_STREAMS else VectorFrontEnd
-            front_end = kind(config, self.dtype, name=f"{stream}_front_end")
-            embedded[stream], maps = front_end(getattr(inputs, stream), inputs.slots, train=train)
+            front_end = build_front_end(config, stream, dtype=self.dtype, name=front_end_name(stream))
+            found = front_end(getattr(inputs, front_end.reads), inputs.slots, train=train)
+            embedded[stream], maps = found if front_end.gives_maps else (found, ())
+            if (shape := embedded[stream].shape) != (expected := (*slots.shape, config.width)):
+                raise UserError(
+                    f"The stream {stream} gave {shape}, and must give [rows, frames / 4, width]: {expected}."
+                )
             if stream in config.pyramid_streams:
                 pyramid = AttentionalPyramid(config.width, config.norm_momentum, self.dtype, name=f"{stream}_apn")
                 encoded[f"{stream}_apn"] = pyramid(maps, slots, train=train)
 
-        conformers = {head: Conformer(config, self.dtype, name=f"{head}_conformer") for head in config.branches}
+        conformers = {head: Conformer(config, self.dtype, name=conformer_name(head)) for head in config.branches}
         for group in [config.streams] if config.cmra else [(stream,) for stream in config.streams]:
             together = encode_together([conformers[s] for s in group], [embedded[s] for s in group], slots, train=train)
             encoded.update(zip(group, together, strict=True))
         if "fusion" in conformers:
-            encoded["fusion"] = conformers["fusion"](jnp.add(*embedded.values()), slots, train=train)
+            encoded["fusion"] = conformers["fusion"](functools.reduce(jnp.add, embedded.values()), slots, train=train)
 
         # A front end shares its stream's classifier, which ties the Conformer's spikes to the signs themselves.
         encoded |= {f"{stream}_front": embedded[stream] for stream in config.streams if config.front_end_ctc}
@@ -60,3 +80,14 @@ class ConSignformer(nn.Module):
             name: encoded[config.branches[-1]] if name == FEATURES else classifiers[owners[name]](encoded[name])
             for name in outputs
         }
+
+    @nn.nowrap
+    def frozen_modules(self) -> list[ModulePath]:
+        """Returns the paths of the submodules that training must leave as they start."""
+        front_ends = {stream: build_front_end(self.config, stream, parent=None) for stream in self.config.streams}
+        return [(front_end_name(name), *path) for name, x in front_ends.items() for path in x.frozen_modules()]
+
+    @nn.nowrap
+    def is_backbone(self, path: ModulePath) -> bool:
+        """For a translator, all of ConSignformer is the backbone."""
+        return True

@@ -13,11 +13,13 @@ from consign_jax.models.attention_2d import Attention2D, FeedForward2D, position
 from consign_jax.models.inputs import Inputs
 from consign_jax.models.layers import dense
 from consign_jax.models.recurrent import BidirectionalGRU
-from consign_jax.models.resnet import IMAGENET_MEAN, IMAGENET_STD, ResNet18
+from consign_jax.models.resnet import IMAGENET_MEAN, IMAGENET_STD, ResNet18, first_modules
 from consign_jax.models.transformer import EncoderLayer
 from consign_jax.ops.devices import whole_rows
 from consign_jax.ops.packing import PADDING, zero_padding
-from consign_jax.types import FEATURES
+from consign_jax.types import FEATURES, ModulePath
+
+RESNET = "resnet"
 
 
 class FrameEncoder(nn.Module):
@@ -42,7 +44,7 @@ class FrameEncoder(nn.Module):
             encoder.frozen_layers,
             bool(config.remat),
             config.norm_momentum,
-            name="resnet",
+            name=RESNET,
         )
         maps = resnet(x.astype(self.dtype), mask, train=train)
         if config.translator == "spatio_temporal":
@@ -56,6 +58,14 @@ class FrameEncoder(nn.Module):
             name: x if name == FEATURES else dense(self.classes, jnp.float32, name=f"{name}_classifier")(x)
             for name in (config.all_heads if outputs is None else outputs)
         }
+
+    @nn.nowrap
+    def frozen_modules(self) -> list[ModulePath]:
+        return [(RESNET, name) for name in first_modules(self.config.encoder.frozen_layers)]
+
+    @nn.nowrap
+    def is_backbone(self, path: ModulePath) -> bool:
+        return path[0] == RESNET
 
     @nn.nowrap
     def _within_frames(self, x: Array, mask: Array, train: bool) -> Array:

@@ -17,6 +17,12 @@ from consign_jax.types import SKELETON_LAYOUTS, Batch
 
 
 class Inputs(NamedTuple):
+    """What the encoders read: R rows of T frames, in which clips lie end to end. A model needs only its own fields.
+
+    For ConSignformer, clips start and end on multiples of 4 frames, with at least 4 frames of -1 between them.
+    For one whole clip in each row, `slots` is all zeros.
+    """
+
     slots: Int[Array, "R T"]  # each frame's clip within its row, or -1
     rgb: Float[Array, "R T H W 3"] | None = None  # in 0..1
     heatmap: Heatmaps | None = None

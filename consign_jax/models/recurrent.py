@@ -1,4 +1,4 @@
-"""The recurrent baseline: a bidirectional GRU encoder, and a GRU decoder with attention (Luong et al., 2015)."""
+"""The encoder of the recurrent baseline."""
 
 from typing import Any
 
@@ -7,11 +7,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from consign_jax.models.attention import attend
-from consign_jax.models.layers import dense
-from consign_jax.models.text_decoder import TextDecoder
-
-_SHARED_WEIGHTS: dict[str, Any] = {"variable_broadcast": "params", "split_rngs": {"params": False}}
+SHARED_WEIGHTS: dict[str, Any] = {"variable_broadcast": "params", "split_rngs": {"params": False}}
 
 
 class BidirectionalGRU(nn.Module):
@@ -27,39 +23,7 @@ class BidirectionalGRU(nn.Module):
 
         halves, start = [], jnp.zeros((len(x), x.shape[-1] // 2), self.dtype)
         for name, direction in (("forward", 1), ("backward", -1)):
-            scan = nn.scan(step, in_axes=1, out_axes=1, reverse=direction < 0, **_SHARED_WEIGHTS)
+            scan = nn.scan(step, in_axes=1, out_axes=1, reverse=direction < 0, **SHARED_WEIGHTS)
             cell = nn.GRUCell(start.shape[-1], dtype=self.dtype, name=name)
             halves.append(scan(cell, start, (x, slots == jnp.roll(slots, direction, 1)))[1])
         return jnp.concatenate(halves, -1)
-
-
-class RecurrentDecoder(TextDecoder):
-    """Its state is each layer's, and the last attentional vector, which is fed back in."""
-
-    def setup(self) -> None:
-        super().setup()
-        width = self.config.width
-        self.cells = [nn.GRUCell(width, dtype=self.dtype) for _ in range(self.config.decoder.layers)]
-        self.key = dense(width, self.dtype, use_bias=False)
-        self.merge = dense(width, self.dtype)
-
-    def _remember(self, memory: Array) -> Any:
-        return self.key(memory), memory
-
-    def empty_state(self, batch: int, texts: int, length: int) -> Any:
-        return [jnp.zeros((batch, texts, self.config.width), self.dtype)] * (self.config.decoder.layers + 1)
-
-    def _continue(
-        self, x: Array, first: Array | int, state: Any, memory: Any, visible: Array, train: bool
-    ) -> tuple[Array, Any]:
-        def step(decoder: "RecurrentDecoder", state: list[Array], token: Array) -> tuple[list[Array], Any]:
-            hidden = [jnp.concatenate([token, state[-1]], -1)]
-            for cell, held in zip(decoder.cells, state[:-1], strict=True):
-                hidden.append(cell(held, hidden[-1])[0])
-            attended, weights = attend(hidden[-1], memory[0], memory[1], 1, visible)
-            output = jnp.tanh(decoder.merge(jnp.concatenate([attended, hidden[-1]], -1)))
-            return [*hidden[1:], output], (output, weights[:, 0])
-
-        state, (x, weights) = nn.scan(step, in_axes=2, out_axes=2, **_SHARED_WEIGHTS)(self, state, x)
-        self.sow("intermediates", "cross_attention", weights)
-        return self.dropout(x, deterministic=not train), state

@@ -16,6 +16,11 @@ from consign_jax.ops.normalization import Normalized
 from consign_jax.ops.packing import zero_padding
 from consign_jax.ops.pooling import Window, first_maximum, max_pool
 
+# The pixel statistics of Kinetics-400.
+KINETICS_MEAN = (0.43216, 0.394666, 0.37645)
+KINETICS_STD = (0.22803, 0.22145, 0.216989)
+# The name of the first block.
+STEM = "block1"
 # Widths of a Mixed block: pointwise; pointwise then separable, twice; pointwise after the pool.
 _BLOCK3 = ((64, 96, 128, 16, 32, 32), (128, 128, 192, 32, 96, 64))
 _BLOCK4 = (
@@ -97,7 +102,7 @@ class S3D(nn.Module):
         if mask is None:
             mask = jnp.ones((x.vertical if isinstance(x, Heatmaps) else x).shape[:2], bool)
         x = Heatmaps(*(zero_padding(p, mask) for p in x)) if isinstance(x, Heatmaps) else zero_padding(x, mask)
-        stem = Separable(self._scaled(64), 7, 2, self.momentum, reads_pixels=True, pooled=True, name="block1")
+        stem = Separable(self._scaled(64), 7, 2, self.momentum, reads_pixels=True, pooled=True, name=STEM)
         y = pooled_relu(run_block(stem, x, mask, train and not self.frozen_stem, self.remat), HALVING)
         mask = mask[:, ::2]
         y = ConvUnit(self._scaled(64), momentum=self.momentum, name="block2_entry")(y, mask, train=train).relu()

@@ -19,7 +19,10 @@ class Context(NamedTuple):
 
 
 class TextDecoder(nn.Module):
-    """Training reads whole texts and the search a token at a time, both through `advance`."""
+    """The base class of a text decoder. A subclass defines `empty_state`, `remember` and `proceed`.
+
+    Training reads whole texts through `proceed`, and the search reads one token at a time. Further fields are options.
+    """
 
     classes: int  # tokens, and the boundary at 0
     config: ModelConfig = ModelConfig()
@@ -50,23 +53,26 @@ class TextDecoder(nn.Module):
         # The two baselines' encoders bring in the order themselves.
         if self.config.encoder.temporal_positions and self.config.translator not in ("transformer", "rnn"):
             memory += sinusoids(positions, self.config.width).astype(self.dtype)
-        return Context(self._remember(memory), visible)
+        return Context(self.remember(memory), visible)
 
     def advance(
         self, previous: Int[Array, "B N L"], first: Array | int, state: Any, context: Context, *, train: bool = False
     ) -> tuple[Float[Array, "B N L V"], Any]:
         """Reads the tokens at places `first` onward. Every array of the state starts with the axes B and N."""
         x = self.dropout(jnp.asarray(self.embedding).T[previous].astype(self.dtype), deterministic=not train)
-        x, state = self._continue(x, first, state, *context, train)
+        x, state = self.proceed(x, first, state, *context, train)
         return self.classifier(x), state
 
     def empty_state(self, batch: int, texts: int, length: int) -> Any:
+        """Returns the state before the first of `length` tokens, as arrays that start with the axes B and N."""
         raise NotImplementedError
 
-    def _remember(self, memory: Array) -> Any:
+    def remember(self, memory: Float[Array, "B S D"]) -> Any:
+        """Returns what `proceed` needs of the encoder's output. It is computed once for each clip."""
         raise NotImplementedError
 
-    def _continue(
-        self, x: Array, first: Array | int, state: Any, memory: Any, visible: Array, train: bool
+    def proceed(
+        self, x: Float[Array, "B N L D"], first: Array | int, state: Any, memory: Any, visible: Array, train: bool
     ) -> tuple[Array, Any]:
+        """Reads the embeddings of the tokens from place `first` on. Returns a vector for each, and the new state."""
         raise NotImplementedError

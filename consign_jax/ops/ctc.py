@@ -35,7 +35,10 @@ def packed_ctc_loss(
     labels: Int[Array, "R M L"],
     label_lengths: Int[Array, "R M"],
 ) -> Float[Array, "R M"]:
-    """`ctc_loss` for clips that share rows: one scan per row, restarted at each clip's first step."""
+    """Returns `ctc_loss` for each of the M clips in each of R rows. `starts` and `lengths` are in steps.
+
+    An empty slot has the length 0, and gets the loss 0. One scan walks each row, and starts afresh at each clip.
+    """
     steps, classes = logits.shape[1:]
     is_label = jnp.arange(labels.shape[-1]) < label_lengths[..., None]
     out_of_range = (is_label & ((labels <= BLANK) | (labels >= classes))).any(-1)

@@ -21,7 +21,7 @@ from consign_jax.recordings.timing import within_limit
 from consign_jax.types import steps_for, steps_needed
 
 
-class Reading(NamedTuple):
+class ClipFacts(NamedTuple):
     length: int
     detected: dict[str, int]  # frames in which each part of the signer was found
 
@@ -36,7 +36,7 @@ def as_it_would_train(corpus: Corpus, translation: bool = False) -> Corpus:
 def audit(corpus: Corpus, data: DataConfig, translation: bool = False) -> dict[str, Any]:
     """Errors would stop training. Warnings would not, but bear on what its scores mean."""
     has = set(filter(corpus.has, ("video", "keypoints", "features")))
-    readings: dict[Clip, Reading] = {}
+    readings: dict[Clip, ClipFacts] = {}
     report: dict[str, Any] = {"clips": {split: len(corpus.split(split)) for split in SPLITS}}
     if has:
         settings = survey(corpus, data, 16 if "video" in has else None, "keypoints" in has, "features" in has)
@@ -81,14 +81,14 @@ def audit(corpus: Corpus, data: DataConfig, translation: bool = False) -> dict[s
     }
 
 
-def _read(clip: Clip, settings: Preprocessing) -> Reading:
+def _read(clip: Clip, settings: Preprocessing) -> ClipFacts:
     """Video is decoded, but no image is made of it."""
     recording = ClipFiles(clip, settings).recording(Region(0, 0, 1, 1))
     moments = list(within_limit(kept_moments(recording, settings.fps)))
     if clip.video and clip.video.is_dir():
         video.check_frame_files(clip.video, clip.span, clip.fps or settings.file_fps or settings.fps)
     joints = layouts.joints(placed_keypoints(moments, recording, settings)) if settings.keypoint_count else None
-    return Reading(len(moments), layouts.detected_frames(joints, settings.keypoint_count))
+    return ClipFacts(len(moments), layouts.detected_frames(joints, settings.keypoint_count))
 
 
 def _by_cause(level: str, problems: Iterable[Problem]) -> list[dict[str, Any]]:

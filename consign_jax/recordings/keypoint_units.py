@@ -7,6 +7,7 @@ import numpy as np
 from consign_jax.config import Preprocessing
 from consign_jax.files.keypoints import as_holistic, as_points, converted_count
 from consign_jax.recordings import layouts
+from consign_jax.types import HOLISTIC, TWO_HANDS, WHOLEBODY
 
 # A frame that is no larger than this is itself in shares, or in another unit of the user's.
 _SMALLEST_FRAME = 8
@@ -26,7 +27,8 @@ def pixel_reader(
     A ValueError says what is wrong with them. With no `remedy` to offer, they may lie outside the frame.
     """
     count, expected = sample.shape[1], settings.keypoint_count
-    if expected not in (count, converted_count(count)):
+    only_hands = expected == TWO_HANDS and converted_count(count) in (HOLISTIC, WHOLEBODY)
+    if expected not in (count, converted_count(count)) and not only_hands:
         raise ValueError(f"has {count} points a frame, where {expected} are expected")
     points = layouts.positions(sample)
     scale = np.array(frame if min(frame) > _SMALLEST_FRAME and are_shares(points) else (1, 1))
@@ -38,6 +40,6 @@ def pixel_reader(
 
     def to_pixels(rows: np.ndarray) -> np.ndarray:
         pixels = layouts.positions(as_points(rows)) * factors
-        return pixels if count == expected else as_holistic(pixels)
+        return pixels if count == expected else pixels[:, -TWO_HANDS:] if only_hands else as_holistic(pixels)
 
     return to_pixels

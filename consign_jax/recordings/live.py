@@ -12,27 +12,37 @@ from consign_jax.files.keypoints import as_points
 from consign_jax.recordings.frames import Moment, Recording
 from consign_jax.recordings.framing import Region
 from consign_jax.recordings.keypoint_units import pixel_reader
+from consign_jax.recordings.pictures import as_bgr
 from consign_jax.recordings.signer import SignerFinder
 
 
 def live_recording(
-    frames: Iterable[Any],
+    frames: Iterable[Any] | None,
     fps: float,
     keypoints: Iterable[Any] | None,
     crop: tuple[int, ...] | None,
     settings: Preprocessing,
+    frame_size: tuple[int, int] | None = None,
 ) -> Recording | None:
-    """`frames` are RGB images, or pairs of a time in seconds and an image. It is None if there are none."""
-    timed = _timed_images(frames, fps)
-    if (first := next(timed, None)) is None:
-        return None
-    size = (first[1].shape[1], first[1].shape[0])
+    """`frames` are RGB images, or pairs of a time in seconds and an image. Returns None if they are empty.
+
+    With no `frames`, the keypoints lie in a frame of `frame_size`.
+    """
+    size = frame_size or settings.frame_size
+    if frames is not None:
+        timed = _timed_images(frames, fps)
+        if (first := next(timed, None)) is None:
+            return None
+        size, timed = (first[1].shape[1], first[1].shape[0]), itertools.chain([first], timed)
     region, finder = Region.of_pixels(crop, size) if crop else None, SignerFinder(size, settings.aspect)
+    rows = None if keypoints is None else (np.array(row, np.float32) for row in keypoints)
 
     def moments() -> Iterator[Moment]:
-        rows = None if keypoints is None else iter(keypoints)
-        for time, image in itertools.chain([first], timed):
-            row = None if rows is None else np.array(next(rows, ()), np.float32)
+        if frames is None:
+            yield from (Moment(index / fps, None, row, None, region) for index, row in enumerate(rows or ()))
+            return
+        for time, image in timed:
+            row = None if rows is None else next(rows, np.empty(0))
             yield Moment(time, image.view, row, None, region or finder.follow(time, image))
 
     def to_pixels(rows: np.ndarray) -> np.ndarray:
@@ -48,8 +58,4 @@ def live_recording(
 def _timed_images(frames: Iterable[Any], fps: float) -> Iterator[tuple[float, np.ndarray]]:
     for index, item in enumerate(frames):
         time, rgb = item if isinstance(item, tuple) else (index / fps, item)
-        rgb = np.asarray(rgb)
-        if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3 or not rgb.size:
-            raise UserError(f"Frame {index} is {rgb.dtype} {rgb.shape}; frames are uint8 RGB, [height, width, 3].")
-        # A copy, because a camera may fill the same array again.
-        yield float(time), rgb[..., ::-1].copy()
+        yield float(time), as_bgr(rgb, index)

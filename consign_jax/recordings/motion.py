@@ -20,7 +20,7 @@ MOVING = 1.0
 # Its values for a frame whose keypoints have no hands: the second if the picture moves all the same.
 NO_HANDS, HANDS_LOST = -1.0, -0.5
 # In seconds: the longest stillness that is always a hold, and how much of a rest stays beside the signing.
-USUAL_HOLD, REST_MARGIN = 3.0, 0.4
+USUAL_HOLD, REST_MARGIN = 3.0, 0.2
 
 _REFERENCE_SECONDS = 0.5
 # A tracker may lose the hands for seconds in the middle of signing, so such frames count less towards a rest.

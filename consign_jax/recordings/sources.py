@@ -2,22 +2,22 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from consign_jax.config import Preprocessing
 from consign_jax.corpora.corpus import Clip
 from consign_jax.errors import UserError, option
-from consign_jax.files import video
 from consign_jax.files.arrays import open_features, rows_of
-from consign_jax.files.keypoints import Keypoints, open_keypoints
+from consign_jax.files.keypoints import Keypoints, checked_keypoints, open_keypoints
 from consign_jax.files.video import Span
 from consign_jax.files.video_file import Picture
 from consign_jax.recordings.frames import Moment, Recording, model_frames, record_of
 from consign_jax.recordings.framing import Region
 from consign_jax.recordings.keypoint_units import pixel_reader
+from consign_jax.recordings.pictures import ArrayPictures, FilePictures
 from consign_jax.recordings.records import Record
 from consign_jax.recordings.signer import SignerFinder, point_shares
 from consign_jax.recordings.timing import check_has_frames, within_limit
@@ -32,29 +32,46 @@ def extract(clip: Clip, settings: Preprocessing) -> Record:
     return record_of(list(within_limit(model_frames(ClipFiles(clip, settings).recording(), settings))), settings)
 
 
+class InMemory(NamedTuple):
+    """Arrays that stand in for a clip's files."""
+
+    frames: Sequence[Any] | np.ndarray | None = None
+    keypoints: np.ndarray | None = None
+    features: np.ndarray | None = None
+
+
 class ClipFiles:
     """Raises UserError for files that are missing or unreadable, or that do not belong together."""
 
-    def __init__(self, clip: Clip, settings: Preprocessing, tracked: bool = False) -> None:
+    def __init__(
+        self, clip: Clip, settings: Preprocessing, tracked: bool = False, memory: InMemory = InMemory()
+    ) -> None:
         """If the clip is to be `tracked`, it needs its images and no keypoints."""
-        self.clip, self._settings, self._needs_images = clip, settings, bool(settings.stored_size or tracked)
-        if self._needs_images and clip.video is None:
+        self.clip, self.memory, self._settings = clip, memory, settings
+        self._names = {name: str(getattr(clip, name) or "the array") for name in ("keypoints", "features")}
+        needs_images = bool(settings.stored_size or tracked)
+        if needs_images and clip.video is None and memory.frames is None:
             raise UserError("there is no video, which this model needs")
-        self._keypoints = _keypoints(clip) if settings.keypoint_count and not tracked else None
-        self._features = _features(clip, settings.feature_count) if settings.feature_count else None
-        # A known corpus states its rate and size, so its keypoints serve without its frames.
-        times_keypoints = self._keypoints and clip.video and (clip.video.exists() or not clip.frame_size)
-        self._video = clip.video if self._needs_images or times_keypoints else None
-        self._info = info = self._video and video.probe(self._video)
+        self._keypoints = keypoints_of(clip, memory) if settings.keypoint_count and not tracked else None
+        self._features = _features(clip, memory, settings.feature_count) if settings.feature_count else None
         stated_fps, stated_size = self._keypoints[1:] if self._keypoints else (None, None)
         self._fps = stated_fps or clip.fps or settings.file_fps or settings.fps
+
+        self._pictures: FilePictures | ArrayPictures | None = None
+        if memory.frames is not None:
+            self._pictures = ArrayPictures(memory.frames, self._fps)
+        # A known corpus states its rate and size, so its keypoints serve without its frames.
+        elif clip.video and (needs_images or (self._keypoints and (clip.video.exists() or not clip.frame_size))):
+            self._pictures = FilePictures(clip.video, self._fps)
+        self._info = info = self._pictures.info if self._pictures else None
+        self.assumes_rate = not (stated_fps or clip.fps or (info and info.fps))
+        self.assumes_size = bool(self._keypoints) and not (stated_size or clip.frame_size or info)
+
         # A model of format 1 or 2 whose corpus had oblong pixels learnt from them as they are stored.
         self._is_square = not info or info.stored_size != settings.frame_size
         stored = info.stored_size if info else clip.frame_size or settings.frame_size
         self.size = info.size if info and self._is_square else stored
         self._stretch, self._keypoint_frame = np.divide(self.size, stored), stated_size or stored
-        self.assumes_rate = not (stated_fps or clip.fps or (info and info.fps))
-        self.assumes_size = bool(self._keypoints) and not (stated_size or clip.frame_size or info)
         width, height = np.multiply(self._keypoint_frame, self._stretch).round().astype(int).tolist()
         self._keypoint_size = (width, height)
 
@@ -74,7 +91,7 @@ class ClipFiles:
         return point_shares(self._to_pixels()(self._sample()), self._keypoint_size)
 
     def sample_frames(self) -> Iterator[tuple[float, np.ndarray]]:
-        return video.sample_frames(self._video, self.clip.span, self._fps) if self._video else iter(())
+        return self._pictures.sample(self.clip.span) if self._pictures else iter(())
 
     def _signer(self) -> Region | None:
         finder = SignerFinder(self.size if self._info else self._keypoint_size, self._settings.aspect)
@@ -91,7 +108,7 @@ class ClipFiles:
         try:
             return pixel_reader(self._sample(), self._settings, self._keypoint_frame, self._stretch, remedy)
         except ValueError as error:
-            raise UserError(f"{self.clip.keypoints} {error}") from error
+            raise UserError(f"{self._names['keypoints']} {error}") from error
 
     def _sample(self) -> np.ndarray:
         assert self._keypoints is not None
@@ -104,8 +121,8 @@ class ClipFiles:
         return seconds * ((self._info and self._info.fps) or self._fps)
 
     def _all_times(self) -> np.ndarray:
-        if self._video:
-            return video.frame_times(self._video, self._fps)
+        if self._pictures:
+            return self._pictures.times()
         rows = (
             len(self._keypoints.rows) if self._keypoints else len(np.asarray(self._features)) * self.clip.feature_stride
         )
@@ -122,8 +139,8 @@ class ClipFiles:
 
     def _timed_pictures(self) -> Iterable[tuple[float, Picture | None]]:
         span = self.clip.span
-        if self._video:
-            return video.timed_pictures(self._video, span, self._fps, self._is_square)
+        if self._pictures:
+            return self._pictures.timed(span, self._is_square)
         times = self._all_times()
         return zip(times[span.indices(times)].tolist(), itertools.repeat(None))
 
@@ -147,7 +164,7 @@ class ClipFiles:
         for name, (rows, slack) in lengths.items():
             if not (0 <= rows - count <= slack or self._covers_recording(rows, slack)):
                 raise UserError(
-                    f"the {name} in {getattr(clip, name)} have {rows} frames, but {self._timed_by} has {count}"
+                    f"the {name} in {self._names[name]} have {rows} frames, but {self._timed_by} has {count}"
                 )
 
     def _covers_recording(self, rows: int, slack: int) -> bool:
@@ -157,31 +174,34 @@ class ClipFiles:
         return 0 <= rows - len(times) <= slack and self._first_row(rows, slack) == self.clip.span.indices(times).start
 
     @property
-    def _timed_by(self) -> Path | None:
-        return self._video or (self.clip.keypoints if self._keypoints else self.clip.features)
+    def _timed_by(self) -> str:
+        return self._pictures.name if self._pictures else self._names["keypoints" if self._keypoints else "features"]
 
     def _check_span(self, count: int, last: float) -> None:
         span = self.clip.span
         check_has_frames(self._timed_by, span, count)
         if last + 1 / self._fps + _END_TOLERANCE < span.end < math.inf:
             # A recorder may write no frames while nothing moves.
-            goes_on = self._video and next(video.timed_pictures(self._video, Span(span.end), self._fps), None)
+            goes_on = self._pictures and next(self._pictures.timed(Span(span.end)), None)
             if not goes_on:
                 raise UserError(f"{self._timed_by} ends at {last:.1f} s, before the clip's end at {span.end:g} s")
 
 
-def _keypoints(clip: Clip) -> Keypoints:
+def keypoints_of(clip: Clip, memory: InMemory) -> Keypoints:
+    if memory.keypoints is not None:
+        return checked_keypoints("the array", Keypoints(memory.keypoints))
     if clip.keypoints is None:
         raise UserError("there are no keypoints, which this model needs")
     return open_keypoints(clip.keypoints)
 
 
-def _features(clip: Clip, expected: int) -> np.ndarray:
-    if clip.features is None:
+def _features(clip: Clip, memory: InMemory, expected: int) -> np.ndarray:
+    features = open_features(clip.features) if clip.features else memory.features
+    if features is None:
         raise UserError("there are no features, which this model needs")
-    features = open_features(clip.features)
-    if (count := features.shape[1]) != expected:
-        raise UserError(f"{clip.features} has {count} values a frame, where {expected} are expected")
+    if features.ndim != 2 or features.shape[1] != expected:
+        name = clip.features or "the array"
+        raise UserError(f"{name} has {features.shape[-1]} values a frame, where {expected} are expected")
     return features
 
 
@@ -190,6 +210,6 @@ def _feature_rows(clip: Clip, features: np.ndarray, first: int) -> Iterator[np.n
     skipped = first % clip.feature_stride
     for row in rows_of(features, first // clip.feature_stride):
         if not np.isfinite(row).all():
-            raise UserError(f"the features in {clip.features} are not all finite")
+            raise UserError(f"the features in {clip.features or 'the array'} are not all finite")
         yield from itertools.repeat(row, clip.feature_stride - skipped)
         skipped = 0

@@ -36,6 +36,6 @@ def within_limit(frames: Iterable[Item]) -> Iterator[Item]:
         yield frame
 
 
-def check_has_frames(file: Path | None, span: Span, count: int) -> None:
+def check_has_frames(file: Path | str, span: Span, count: int) -> None:
     if not count:
         raise UserError(f"{file} has no frames from {span.start:g} s to {span.end:g} s")

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import safetensors.numpy
-from flax.traverse_util import flatten_dict
+from flax.traverse_util import flatten_dict, unflatten_dict
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from consign_jax.config import Decoding, ModelConfig, Preprocessing, Settings, TextDecoding
@@ -21,6 +21,7 @@ from consign_jax.storage.checkpoints import load_variables, save_variables
 from consign_jax.storage.formats import FORMAT_VERSION, check_format
 from consign_jax.types import Precision, ProtocolName, Variables
 
+EXPORTED_WEIGHTS = "weights.safetensors"
 _LANGUAGE_MODEL = "language_model.safetensors"
 
 
@@ -95,12 +96,12 @@ def save_decoding(folder: Path, card: ModelCard, language_model: LanguageModel |
     if language_model is not None:
         with atomic_path(folder / _LANGUAGE_MODEL) as partial:
             partial.write_bytes(safetensors.numpy.save(language_model._asdict()))
-    write_card(folder, card)
+    _write_card(folder, card)
     if language_model is None:
         (folder / _LANGUAGE_MODEL).unlink(missing_ok=True)
 
 
-def write_card(folder: Path, card: ModelCard) -> None:
+def _write_card(folder: Path, card: ModelCard) -> None:
     """For programs, and for people."""
     write_json(folder / "model.json", card.model_dump())
     counts = {"glosses": len(card.glosses), "tokens of text": len(card.tokens)}
@@ -117,20 +118,28 @@ def write_card(folder: Path, card: ModelCard) -> None:
 
 
 def load_model(path: str | Path) -> StoredModel:
-    """`path` is a model folder, or the workdir that holds one."""
+    """`path` is a model folder, the workdir that holds one, or a folder that `export` wrote."""
     folder = Path(path).expanduser()
     if (folder / "model" / "model.json").is_file():
         folder /= "model"
-    card, variables = load_card(folder), load_variables(folder / "weights")
+    card = load_card(folder)
+    variables = _load_exported(folder) if (folder / EXPORTED_WEIGHTS).exists() else load_variables(folder / "weights")
     model, parameters = card.architecture, flatten_dict(variables["params"])
     kernels: dict[tuple[str, ...], tuple[str, ...]] = {
         (f"{head}_classifier", "kernel"): card.glosses for head in model.ensemble_heads
     }
     if model.translator:
         kernels[DECODER, "classifier", "kernel"] = card.tokens
-    if any(np.shape(parameters.get(key, 0)) != (model.width, len(names) + 1) for key, names in kernels.items()):
+    if any(np.shape(parameters.get(key, 0))[1:] != (len(names) + 1,) for key, names in kernels.items()):
         raise UserError(f"The weights in {folder} do not fit its model.json. Do they come from different runs?")
     return StoredModel(card, variables, _load_language_model(folder) if card.decoding_without_lm else None)
+
+
+def _load_exported(folder: Path) -> Variables:
+    try:
+        return unflatten_dict(safetensors.numpy.load_file(folder / EXPORTED_WEIGHTS), sep="/")
+    except (OSError, safetensors.SafetensorError) as error:
+        raise UserError(f"{folder / EXPORTED_WEIGHTS} is damaged.") from error
 
 
 def _load_language_model(folder: Path) -> LanguageModel:

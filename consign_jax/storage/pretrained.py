@@ -11,14 +11,14 @@ import safetensors.numpy
 from flax import linen as nn
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from consign_jax.config import Config, ModelConfig
 from consign_jax.errors import UserError, listing
 from consign_jax.files.downloads import Download
 from consign_jax.files.locations import cache_folder
 from consign_jax.files.pickles import load_pickle
-from consign_jax.models.front_ends import KINETICS_MEAN, KINETICS_STD
 from consign_jax.models.resnet import ResNet18
-from consign_jax.models.s3d import S3D
-from consign_jax.types import Variables
+from consign_jax.models.s3d import KINETICS_MEAN, KINETICS_STD, S3D
+from consign_jax.types import FlatVariables, Variables
 
 DOWNLOADS = {
     "kinetics400": Download("s3d-d76dad2f.pth", "https://download.pytorch.org/models/s3d-d76dad2f.pth", "d76dad2f"),
@@ -142,3 +142,17 @@ def _channels_last(parts: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarra
     if [n for n in value.shape if n > 1] != [n for n in shape if n > 1] or not np.isfinite(value).all():
         return None
     return np.ascontiguousarray(value).reshape(shape)
+
+
+def configured_s3d(config: Config, module: str) -> tuple[FlatVariables, dict[str, np.ndarray]]:
+    """Returns the arrays of `weights.s3d` as those of `module`, and the pixel statistics that they expect."""
+    if config.weights.s3d is None:
+        return {}, {}
+    full = ModelConfig()
+    if (config.model.s3d_width, config.model.s3d_depth) != (full.s3d_width, full.s3d_depth):
+        raise UserError(
+            "Published S3D weights fit only the full-size S3D. "
+            "To train a smaller one from a random start, give --config.weights.s3d=None."
+        )
+    variables, pixels = import_s3d(weights_file(config.weights.s3d, "--config.weights.s3d", config.data.cache))
+    return {(key[0], module, *key[1:]): value for key, value in flatten_dict(variables).items()}, pixels

@@ -9,7 +9,7 @@ from typing import Any
 import filelock
 
 from consign_jax.config import Config
-from consign_jax.config_file import flatten, resolve_config
+from consign_jax.config_file import flatten, parse_config
 from consign_jax.corpora.corpus import Clip
 from consign_jax.errors import UserError, listing
 from consign_jax.files.atomic import remove_partial, write_json
@@ -18,6 +18,7 @@ from consign_jax.files.text import read_lines
 from consign_jax.progress import log
 from consign_jax.storage.formats import EARLIER_BEHAVIOUR, FORMAT_VERSION, check_format
 
+PRECISION_FILE = "precision.txt"
 PATH_SETTINGS = (
     *(f"data.{name}" for name in ("root", "pretrain_root", "keypoints", "landmarker", "cache")),
     *(f"weights.{name}" for name in ("s3d", "resnet", "start_from")),
@@ -50,10 +51,14 @@ class Workdir:
             raise UserError(f"{path} is not a workdir: it has no config.json.")
         return workdir
 
-    def identity(self, stage: str) -> str | None:
-        """Equal for stages that were given the same data, settings and starting weights."""
-        file = self.best(stage) / "identity.txt"
-        return file.read_text(encoding="utf-8") if file.is_file() else None
+    def precision(self, stage: str) -> str:
+        """Returns that of a finished stage's activations. Formats 1 and 2 did not record it."""
+        file = self.best(stage) / PRECISION_FILE
+        return file.read_text(encoding="utf-8") if file.is_file() else "float32"
+
+    def fingerprint(self) -> dict[str, Any]:
+        """Returns what identifies the run's data and starting weights."""
+        return self._read()["data"]
 
     def best(self, stage: str) -> Path:
         """It exists once the stage is done."""
@@ -76,7 +81,7 @@ class Workdir:
     def stored_config(self) -> Config | None:
         """The settings of the experiment that is here, if there is one."""
         if self._record.exists():
-            return resolve_config(self._read()["config"], self.earlier_behaviour())
+            return parse_config(self._read()["config"], self.earlier_behaviour())
         outputs = (self.model, self.results, self.hypotheses, self.stages, self.teacher, self.report)
         taken = [path.name for path in outputs if path.exists()]
         if taken:
@@ -162,8 +167,17 @@ class Workdir:
             lines = [f"{key}: {there.get(key)} there, {now.get(key)} now" for key in keys]
             raise UserError(
                 f"{self.path} holds a different experiment:\n{listing(lines)}\n"
-                "Give another --workdir, or the same settings and data to resume it."
+                f"Give another --workdir. To resume that one with its own settings, run: consign --workdir {self.path}"
             )
+
+
+def stored_settings(workdir: str | Path | None) -> Config:
+    """Returns the settings of a run that is to be resumed without its config."""
+    if workdir is None:
+        raise UserError("Give a config as --config, or a run to resume as --workdir. To try one: consign --config demo")
+    config = Workdir.existing(workdir).stored_config()
+    assert config is not None
+    return config
 
 
 def _settings(config: Config) -> dict[str, Any]:

@@ -20,10 +20,10 @@ from consign_jax.pipeline.plan import BatchShape, plan_training
 from consign_jax.progress import log
 from consign_jax.storage.checkpoints import Checkpoints
 from consign_jax.training.fitting import fitted_step, memory_limit
-from consign_jax.training.monitor import Monitor
+from consign_jax.training.monitor import Callback, Monitor
 from consign_jax.training.signals import StopRequest, deferred_signals
 from consign_jax.training.stages import Stage
-from consign_jax.training.start import FlatVariables, overlay
+from consign_jax.training.start import overlay
 from consign_jax.training.state import (
     LOSS_SCALE,
     MODEL,
@@ -36,7 +36,7 @@ from consign_jax.training.state import (
     random_key,
     unflattened,
 )
-from consign_jax.types import STRIDE, Batch, Variables, steps_for
+from consign_jax.types import STRIDE, Batch, FlatVariables, Variables, steps_for
 
 _MOST_SKIPPED_IN_A_ROW = 25
 
@@ -51,8 +51,10 @@ class Best(NamedTuple):
 class StageRun:
     """Trains one stage, from its last checkpoint if it has one."""
 
-    def __init__(self, stage: Stage, config: Config, shape: BatchShape, folder: Path) -> None:
-        self.stage, self.config, self.shape, self.folder = stage, config, shape, folder
+    def __init__(
+        self, stage: Stage, config: Config, shape: BatchShape, folder: Path, callback: Callback | None = None
+    ) -> None:
+        self.stage, self.config, self.shape, self.folder, self.callback = stage, config, shape, folder, callback
         self.train, self.dev = stage.clips.split("train"), stage.clips.split("dev")
         self.seed = zlib.crc32(f"{config.seed} {stage.name}".encode()) >> 1
         needed = stage.task.steps_needed(self.train)
@@ -127,7 +129,9 @@ class StageRun:
         key = random_key(self.seed)
         saved_at = time.monotonic()
         batches = load_batches(self.plan.batches[first:], self.collator, self.config.data.workers, to_devices)
-        monitor = Monitor(self.stage.name, self.folder / "events" if is_lead() else None, first, self.steps)
+        monitor = Monitor(
+            self.stage.name, self.folder / "events" if is_lead() else None, first, self.steps, self.callback
+        )
         with closing(monitor), closing(batches):
             previous = None
             for step, batch in enumerate(monitor.timed(batches), start=first + 1):
@@ -197,5 +201,6 @@ class StageRun:
     def _diverged(self, cause: str) -> UserError:
         return UserError(
             f"Stage {self.stage.name} diverged: {cause}. "
-            f"Lower stages.{self.stage.name}.learning_rate or set optimizer.clip_norm, and give a new --workdir."
+            f"Lower stages.{self.config.stages.key(self.stage.name)}.learning_rate "
+            "or set optimizer.clip_norm, and give a new --workdir."
         )

@@ -1,7 +1,7 @@
 """A stage's progress bar and TensorBoard curves."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,14 +15,19 @@ from consign_jax.progress import log, progress_bar
 from consign_jax.training.state import LOSS_SCALE
 
 Item = TypeVar("Item")
+# It gets the name of the stage, the step, and numbers by their names.
+Callback = Callable[[str, int, dict[str, float]], object]
 _CURVES = ("wer", "mse", "bleu4", "chrf")
 
 
 class Monitor:
     """Collects each step's metrics on the device, and reads them only when it reports."""
 
-    def __init__(self, name: str, folder: Path | None, first_step: int, steps: int) -> None:
-        self._name = name
+    def __init__(
+        self, name: str, folder: Path | None, first_step: int, steps: int, callback: Callback | None = None
+    ) -> None:
+        """On all hosts but the lead, there is no `folder`, and nothing is written or called."""
+        self._name, self._callback = name, callback if folder else None
         # TensorBoard hides what a killed run logged after its last checkpoint.
         self._writer = folder and SummaryWriter(str(folder.absolute()), purge_step=first_step + 1, flush_secs=10)
         layout = "{desc}: {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{remaining} left{postfix}]"
@@ -75,6 +80,9 @@ class Monitor:
             self._writer.close()
 
     def _write(self, group: str, step: int, values: Mapping[str, Any]) -> None:
-        for name, value in values.items():
+        named = {f"{group}/{name}": float(value) for name, value in values.items()}
+        for name, value in named.items():
             if self._writer and np.isfinite(value):
-                self._writer.add_scalar(f"{group}/{name}", value, step)
+                self._writer.add_scalar(name, value, step)
+        if self._callback:
+            self._callback(self._name, step, named)

@@ -1,8 +1,7 @@
 """The whole job: prepare, train each stage, tune decoding on dev, export, score test once, and report."""
 
 import json
-import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -25,23 +24,46 @@ from consign_jax.progress import log, show_log
 from consign_jax.storage.checkpoints import load_variables, save_variables
 from consign_jax.storage.compilation import keep_compiled_programs
 from consign_jax.storage.model_folder import StoredModel
-from consign_jax.storage.workdir import Workdir
+from consign_jax.storage.workdir import PRECISION_FILE, Workdir, stored_settings
 from consign_jax.training.data import Corpora, TrainingData, is_synthetic, open_corpora, prepare_corpora
 from consign_jax.training.finish import finish, gloss_language_model
 from consign_jax.training.hosts import shared_cache
 from consign_jax.training.loop import StageRun
-from consign_jax.training.stages import Stage, identities, inherited_variables, list_stages, model_card
-from consign_jax.training.start import FlatVariables, Start, starting_point
-from consign_jax.types import Variables
+from consign_jax.training.monitor import Callback
+from consign_jax.training.reuse import copy_if_done
+from consign_jax.training.stages import Stage, inherited_variables, list_stages, model_card
+from consign_jax.training.start import Start, starting_point
+from consign_jax.training.tasks.recognition import OwnLoss
+from consign_jax.types import FlatVariables, Variables
 
 
-def train(config: ConfigSource, workdir: str | Path | None = None, reuse: Sequence[str | Path] = ()) -> dict[str, Any]:
-    """Runs or resumes a config, and returns what it writes to `results.json`.
+def train(
+    config: ConfigSource | None = None,
+    workdir: str | Path | None = None,
+    reuse: Sequence[str | Path] = (),
+    *,
+    callback: Callback | None = None,
+    loss: OwnLoss | None = None,
+    edit_stages: Callable[[list[Stage]], list[Stage]] | None = None,
+) -> dict[str, Any]:
+    """Runs or resumes a whole recipe.
 
-    A stage that one of the `reuse` workdirs has finished, on the same data and settings, is copied from there.
+    Args:
+        config: A bundled config's name, a file's path, or settings from `load_config`. With None, the run in
+            `workdir` resumes with the settings that are stored there.
+        workdir: The run's folder. The default is `runs/<config name>`.
+        reuse: Other workdirs. A stage that one has finished on the same data and settings is copied from there.
+        callback: It is called as `callback(stage, step, metrics)` whenever the curves get new points. `metrics`
+            maps names such as "train/loss" and "dev/wer" to numbers.
+        loss: It is called as `loss(logits, batch)` inside the compiled step of every stage that learns glosses, and
+            its result is added to the loss. `logits` maps each head to `[rows, steps, classes]`.
+        edit_stages: It gets the list of the config's stages, and returns the list to run. The last is exported.
+
+    Returns:
+        What `results.json` holds.
     """
     show_log()
-    config = resolve_config(config)
+    config = resolve_config(stored_settings(workdir) if config is None else config)
     others = [Workdir.existing(path) for path in reuse]
     folder = Workdir.of(config, workdir)
     config, corpora, start = _plan_run(config, folder)
@@ -49,8 +71,11 @@ def train(config: ConfigSource, workdir: str | Path | None = None, reuse: Sequen
     with folder.locked() if is_lead() else nullcontext(), memory_explained(_memory_advice(config)):
         folder.check_config(config)
         data = prepare_corpora(config, corpora, shared_cache(cache_folder(config.data.cache), folder.cache))
-        stages, shared = list_stages(config, data), overlap(corpora.main)
+        stages, shared = (edit_stages or list)(list_stages(config, data, loss)), overlap(corpora.main)
         fingerprint = {**data.fingerprint(), "starting weights": start.fingerprint()}
+        # A run must not go on without the code that it began with, which only its name can stand for.
+        own_code = {"own loss": loss, "edited stages": edit_stages}
+        fingerprint |= {name: getattr(code, "__name__", type(code).__name__) for name, code in own_code.items() if code}
         is_finished = folder.has_results_for(config, corpora.main.clips, shared)
         from_all_hosts()
         if is_lead():
@@ -65,10 +90,10 @@ def train(config: ConfigSource, workdir: str | Path | None = None, reuse: Sequen
         keep_compiled_programs(cache_folder(config.data.cache))
         given = start.fitted_to(model_card(config, data, config.model))
         scores = {}
-        for stage, identity in zip(stages, identities(stages, config, fingerprint), strict=True):
+        for stage in stages:
             if is_lead():
-                _copy_if_done(stage.name, identity, others, folder)
-            scores[stage.name] = _run_stage(stage, identity, given, config, shape, folder)
+                copy_if_done(stage.name, others, folder)
+            scores[stage.name] = _run_stage(stage, given, config, shape, folder, callback)
         scored = _finish(config, data, stages, shape, language_model, folder)
         results = {
             "synthetic": is_synthetic(config),
@@ -116,16 +141,8 @@ def _batch_shape(config: Config) -> BatchShape:
     return BatchShape(batch.rows, batch.row_frames, batch.max_clips, config.model.stride)
 
 
-def _copy_if_done(stage: str, identity: str, others: Sequence[Workdir], workdir: Workdir) -> None:
-    source = next((other for other in others if other.identity(stage) == identity), None)
-    if source and not (workdir.stages / stage).exists():
-        log.info(f"stage {stage} is the same as in {source.path}: copying it")
-        with atomic_path(workdir.stages / stage) as partial:
-            shutil.copytree(source.stages / stage, partial, ignore=shutil.ignore_patterns("checkpoints"))
-
-
 def _run_stage(
-    stage: Stage, identity: str, given: FlatVariables, config: Config, shape: BatchShape, workdir: Workdir
+    stage: Stage, given: FlatVariables, config: Config, shape: BatchShape, workdir: Workdir, callback: Callback | None
 ) -> dict[str, Any]:
     """What earlier stages hand over goes before the `given` starting weights."""
     best = workdir.best(stage.name)
@@ -139,11 +156,11 @@ def _run_stage(
         earlier = {name: _best_weights(workdir, name) for name in {handover.stage for handover in stage.handovers}}
         return stage.task.adopt(given | inherited_variables(stage, earlier))
 
-    variables, scores = StageRun(stage, config, shape, best.parent).run(inherited)
+    variables, scores = StageRun(stage, config, shape, best.parent, callback).run(inherited)
     if is_lead():
         with atomic_path(best) as partial:
             write_json(partial / "scores.json", scores)
-            write_text(partial / "identity.txt", identity)
+            write_text(partial / PRECISION_FILE, str(stage.task.dtype))
             save_variables(partial / "weights", variables)
     from_all_hosts()
     return scores

@@ -1,27 +1,26 @@
 """The recipe as data: each stage's task, its clips, and where its weights come from."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from statistics import median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from flax.traverse_util import flatten_dict
 
 from consign_jax.config import Config, Decoding, ModelConfig, OptimizerConfig, StageConfig
 from consign_jax.errors import UserError
-from consign_jax.files.locations import cache_key
+from consign_jax.models.consignformer import conformer_name
 from consign_jax.ops.precision import training_dtype, training_precision
 from consign_jax.pipeline.cache import PreparedClips
 from consign_jax.recordings.motion import Stillness
 from consign_jax.storage.model_folder import ModelCard
 from consign_jax.training.data import TrainingData, is_synthetic
-from consign_jax.training.start import FlatVariables
 from consign_jax.training.tasks.denoising import Denoising
 from consign_jax.training.tasks.distillation import Distillation
-from consign_jax.training.tasks.recognition import Recognition
+from consign_jax.training.tasks.recognition import OwnLoss, Recognition
 from consign_jax.training.tasks.task import Task
 from consign_jax.training.tasks.translation import Translation
-from consign_jax.types import Variables
+from consign_jax.types import FlatVariables, Variables
 
 
 class Handover(NamedTuple):
@@ -34,6 +33,8 @@ class Handover(NamedTuple):
 
 @dataclass(frozen=True)
 class Stage:
+    """One run of the training loop. Its folder in the workdir has its `name`."""
+
     name: str
     task: Task
     clips: PreparedClips
@@ -42,7 +43,13 @@ class Stage:
     handovers: tuple[Handover, ...] = ()
 
 
-def list_stages(config: Config, data: TrainingData) -> list[Stage]:
+def stage_model(config: Config, stage: str) -> ModelConfig:
+    """Returns the part of the model that the stage of a stream, or the joint stage, trains."""
+    whole = config.model.model_copy(update={"translator": None})
+    return whole if stage == config.recognition_stage else whole.model_copy(update={"streams": (stage,), "apn": False})
+
+
+def list_stages(config: Config, data: TrainingData, loss: OwnLoss | None = None) -> list[Stage]:
     """The stages that `config` switches on. The last one trains the final model."""
     stages: dict[str, Stage] = {}
     model = config.model
@@ -57,15 +64,15 @@ def list_stages(config: Config, data: TrainingData) -> list[Stage]:
         denoising = Denoising(card, *common, settings.noise)
         stages["pretrain"] = Stage("pretrain", denoising, data.for_pretraining, settings, optimizer)
 
-    def add(name: str, task: Task, clips: PreparedClips) -> None:
+    def add(name: str, task: Recognition, clips: PreparedClips) -> None:
+        task = replace(task, own_loss=loss)
         handovers = _handovers(task.card.architecture, stages, config.recognition_stage)
-        stages[name] = Stage(name, task, clips, getattr(config.stages, name), config.optimizer, handovers)
+        stages[name] = Stage(name, task, clips, config.stages.of(name), config.optimizer, handovers)
 
     if config.trains_model and model.glosses and not model.reads_single_frames:
-        whole = model.model_copy(update={"translator": None})
-        recognisers = {s: whole.model_copy(update={"streams": (s,), "apn": False}) for s in model.streams}
-        for name, recogniser in (recognisers | {config.recognition_stage: whole}).items():
-            if getattr(config.stages, name).epochs:
+        for name in dict.fromkeys((*model.streams, config.recognition_stage)):
+            if config.stages.of(name).epochs:
+                recogniser = stage_model(config, name)
                 add(name, Recognition(model_card(config, data, recogniser), *common), data.with_glosses())
     if data.split_text:
         task = Translation(model_card(config, data, model), *common, config.stages.translation, data.split_text)
@@ -80,32 +87,11 @@ def list_stages(config: Config, data: TrainingData) -> list[Stage]:
         taught = distillation.settings.teacher_weight > 0
         if taught and not (config.recognition_stage in stages or config.weights.start_from):
             raise UserError(
-                f"The student has no teacher. Raise stages.{config.recognition_stage}.epochs, "
+                f"The student has no teacher. Raise stages.{config.stages.key(config.recognition_stage)}.epochs, "
                 "or give a trained model as --config.weights.start_from=PATH."
             )
         add("distil", distillation, data.main)
     return list(stages.values())
-
-
-def identities(stages: Sequence[Stage], config: Config, fingerprint: Mapping[str, Any]) -> list[str]:
-    """For each stage, a name for all that decides its result."""
-    found: dict[str, str] = {}
-    # Text bears only on translation.
-    glossed = {**fingerprint, "corpus": {key: x for key, x in fingerprint["corpus"].items() if key != "text"}}
-    for stage in stages:
-        model = stage.task.card.architecture
-        unread = {"remat"} | (set() if model.translator else {"encoder", "decoder"})
-        unread |= {"cmra"} if len(model.streams) == 1 or stage.name == "pretrain" else set()
-        unread |= {"apn", "streams", "translator", "encoder", "decoder"} if stage.name == "pretrain" else set()
-        parts = (stage.settings, stage.optimizer, config.augment, config.batch, stage.task.card.preprocessing)
-        found[stage.name] = cache_key([
-            [stage.name, config.seed, config.protocol, str(stage.task.dtype), model.model_dump(exclude=unread)],
-            [part.model_dump(exclude={"file_fps"}) for part in parts],
-            [fingerprint, config.text.model_dump()] if stage.name == "translation" else glossed,
-            config.model.model_copy(update={"remat": False}).model_dump() if stage.name == "distil" else None,
-            [(found[handover.stage], *handover[1:]) for handover in stage.handovers],
-        ])  # fmt: skip
-    return list(found.values())
 
 
 def _distillation(config: Config, data: TrainingData) -> Distillation:
@@ -150,7 +136,7 @@ def _handovers(model: ModelConfig, earlier: Collection[str], recognition_stage: 
         if head in earlier:
             handovers.append(Handover(head))
         elif "pretrain" in earlier:
-            handovers.append(Handover("pretrain", "conformer", f"{head}_conformer"))
+            handovers.append(Handover("pretrain", "conformer", conformer_name(head)))
     return tuple(handovers)
 
 

@@ -8,24 +8,23 @@ from pathlib import Path
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from consign_jax.config import S3D_STREAMS, Config, ModelConfig, Preprocessing
+from consign_jax.config import Config, ModelConfig, Preprocessing
+from consign_jax.config_file import resolve_config
 from consign_jax.errors import UserError
 from consign_jax.models.build import DECODER
+from consign_jax.models.consignformer import build_front_end, conformer_name, front_end_name
+from consign_jax.models.frame_encoder import RESNET
 from consign_jax.models.resnet import first_modules
 from consign_jax.progress import log
 from consign_jax.storage.checkpoints import load_variables
 from consign_jax.storage.model_folder import ModelCard, load_model
-from consign_jax.storage.pretrained import import_resnet18, import_s3d, weights_file
+from consign_jax.storage.pretrained import import_resnet18, weights_file
 from consign_jax.storage.workdir import Workdir
 from consign_jax.text.vocabulary import Vocabulary
-from consign_jax.types import HOLISTIC, SKELETON_LAYOUTS, WHOLEBODY, Variables
-
-# Arrays by collection, module and so on down to the leaf.
-FlatVariables = dict[tuple[str, ...], np.ndarray]
+from consign_jax.types import FlatVariables, ModulePath, Variables
 
 _CONFORMER_SIZES = ("width", "layers", "heads", "expansion", "kernel_size")
 _FRONT_END_SIZES = ("image_size", "heatmap_size", "heatmap_sigma", "s3d_width", "s3d_depth")
-_HEATMAP_STEM = ("heatmap_front_end", "s3d", "block1", "space")
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Start:
             return self.variables
         by_gloss = _known_columns(self.card.glosses, new.glosses, "glosses")
         by_token = _known_columns(self.card.tokens, new.tokens, "tokens")
-        unfit = _unfit_layers(self.card.preprocessing, new.preprocessing)
+        unfit = _unfit_modules(self.card.preprocessing, new)
         fitted = {}
         for key, value in self.variables.items():
             if key[1].endswith("_classifier") or key[1:3] in ((DECODER, "classifier"), (DECODER, "embedding")):
@@ -66,7 +65,9 @@ def starting_point(config: Config, keeps_cmra: bool = False) -> tuple[Config, St
     if not config.trains_model:
         return config, Start()
     if config.weights.start_from is None:
-        return config, Start(_resnet_variables(config) if config.model.reads_single_frames else _s3d_variables(config))
+        return config, Start(
+            _resnet_variables(config) if config.model.reads_single_frames else _stream_variables(config)
+        )
     folder = Workdir(Path(config.weights.start_from).expanduser())
     pretrained = folder.best("pretrain") / "weights"
     if pretrained.exists() and (stored := folder.stored_config()) and not stored.trains_model:
@@ -74,11 +75,11 @@ def starting_point(config: Config, keeps_cmra: bool = False) -> tuple[Config, St
         config = _with_sizes(config, stored.model, _CONFORMER_SIZES)
         conformer = {key: x for key, x in flatten_dict(load_variables(pretrained)).items() if key[1] == "conformer"}
         copies = {
-            (key[0], f"{head}_conformer", *key[2:]): value
+            (key[0], conformer_name(head), *key[2:]): value
             for head in config.model.branches
             for key, value in conformer.items()
         }
-        return config, Start(copies | _s3d_variables(config))
+        return config, Start(copies | _stream_variables(config))
 
     card, variables, _ = load_model(folder.path)
     _check_same_encoder(config.model, card.architecture, folder.path)
@@ -89,6 +90,11 @@ def starting_point(config: Config, keeps_cmra: bool = False) -> tuple[Config, St
     # CMRA has no weights, so with it a model that was trained without would fit, and compute something else.
     attention = ("cmra",) if config.model.cmra and not keeps_cmra else ()
     config = _with_sizes(config, card.architecture, _CONFORMER_SIZES + _FRONT_END_SIZES + translator_sizes + attention)
+    parts = {*config.model.streams, *[config.model.decoder_kind] * bool(translator_sizes)}
+    options = dict(config.model.options) | {name: x for name, x in card.architecture.options if name in parts}
+    config = resolve_config(
+        config.model_copy(update={"model": config.model.model_copy(update={"options": tuple(options.items())})})
+    )
     if fresh := {f"{s}_apn" for s in config.model.pyramid_streams} - set(card.architecture.all_heads):
         log.warning(f"the model in {folder.path} has no {' or '.join(sorted(fresh))}, which will start afresh")
     return config, Start(flatten_dict(variables), card)
@@ -145,38 +151,21 @@ def _resnet_variables(config: Config) -> FlatVariables:
         )
     variables = import_resnet18(weights_file(config.weights.resnet, "--config.weights.resnet", config.data.cache))
     kept = first_modules(encoder.resnet_layers)
-    return {(key[0], "resnet", *key[1:]): value for key, value in flatten_dict(variables).items() if key[1] in kept}
+    return {(key[0], RESNET, *key[1:]): value for key, value in flatten_dict(variables).items() if key[1] in kept}
 
 
-def _s3d_variables(config: Config) -> FlatVariables:
-    streams = [stream for stream in config.model.streams if stream in S3D_STREAMS]
-    if config.weights.s3d is None or not streams:
-        return {}
-    full = ModelConfig()
-    if (config.model.s3d_width, config.model.s3d_depth) != (full.s3d_width, full.s3d_depth):
-        raise UserError(
-            "Published S3D weights fit only the full-size S3D. "
-            "To train a smaller one from a random start, give --config.weights.s3d=None."
-        )
-    variables, pixels = import_s3d(weights_file(config.weights.s3d, "--config.weights.s3d", config.data.cache))
-    flat = {
-        (collection, f"{stream}_front_end", "s3d", *rest): value
-        for stream in streams
-        for (collection, *rest), value in flatten_dict(variables).items()
+def _stream_variables(config: Config) -> FlatVariables:
+    return {
+        (collection, front_end_name(stream), *path): value
+        for stream in config.model.streams
+        for (collection, *path), value in build_front_end(config.model, stream).starting_variables(config).items()
     }
-    # Heatmaps have other channels than RGB, so their first unit alone starts at random.
-    flat = {key: value for key, value in flat.items() if key[1:5] != _HEATMAP_STEM}
-    return flat | {("batch_stats", "rgb_front_end", name): value for name, value in pixels.items()}
 
 
-def _unfit_layers(old: Preprocessing, new: Preprocessing) -> list[tuple[str, ...]]:
-    layouts = {old.keypoint_count, new.keypoint_count}
-    layers: list[tuple[str, ...]] = []
-    if len(layouts) > 1 and None not in layouts:
-        if layouts != {HOLISTIC, WHOLEBODY}:
-            layers.append(_HEATMAP_STEM)
-        if not layouts <= set(SKELETON_LAYOUTS):
-            layers += [("keypoints_front_end", "standardize"), ("keypoints_front_end", "embed")]
-    if new.feature_count not in (None, old.feature_count):
-        layers += [("features_front_end", "standardize"), ("features_front_end", "embed")]
-    return layers
+def _unfit_modules(old: Preprocessing, new: ModelCard) -> list[ModulePath]:
+    model = new.architecture
+    return [
+        (front_end_name(stream), *path)
+        for stream in (() if model.reads_single_frames else model.streams)
+        for path in build_front_end(model, stream).unfit_modules(old, new.preprocessing)
+    ]

@@ -10,7 +10,7 @@ from consign_jax.config import DataConfig
 from consign_jax.corpora.corpus import SPLIT_NAMES, Clip, Corpus
 from consign_jax.corpora.elan.document import Annotation, Tier, open_document
 from consign_jax.corpora.elan.tiers import Voice, other_hands, sentence_tier, voices
-from consign_jax.corpora.gloss_cells import SPACE, WHOLE, Splitter, splitter_for
+from consign_jax.corpora.gloss_cells import SPACE, WHOLE, GlossSplitter, splitter_for
 from consign_jax.corpora.problems import Place, Problem
 from consign_jax.errors import UserError, first_few, option
 from consign_jax.files.finder import FileFinder
@@ -83,7 +83,7 @@ def _describe(name: str, voice: Voice) -> str:
     return f"{name}: glosses from {glosses}, text from {text}, on {voice.media.file.name}{offset}"
 
 
-def _splitters(tiers: Sequence[Tier], data: DataConfig) -> dict[str, Splitter]:
+def _splitters(tiers: Sequence[Tier], data: DataConfig) -> dict[str, GlossSplitter]:
     """By a tier's name, for all documents at once: an annotation is either one sign, or a sentence of glosses."""
     by_name: dict[str, list[Annotation]] = defaultdict(list)
     for tier in tiers:
@@ -106,7 +106,7 @@ def _are_sentences(annotations: Sequence[Annotation]) -> bool:
     )
 
 
-def _clips(name: str, split: str, everyone: Sequence[Voice], splitters: Mapping[str, Splitter]) -> Iterator[Clip]:
+def _clips(name: str, split: str, everyone: Sequence[Voice], splitters: Mapping[str, GlossSplitter]) -> Iterator[Clip]:
     number = 0
     for voice in everyone:
         file, offset = voice.media

@@ -7,12 +7,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from consign_jax.evaluation.report.figures import svg
-from consign_jax.inference.attention import Attention
+from consign_jax.inference.attention import AttentionTrace
 
 _FRAMES_ACROSS = 6
 
 
-def attention_pictures(attention: Attention) -> dict[str, str]:
+def attention_pictures(attention: AttentionTrace) -> dict[str, str]:
     """SVG by name: `frames`, `self_attention` and `cross_attention`, as far as the model has each."""
     tokens = [token.strip() or "·" for token in attention.tokens]
     written, read = [*tokens, "(end)"], ["(start)", *tokens]
@@ -27,7 +27,7 @@ def attention_pictures(attention: Attention) -> dict[str, str]:
     return pictures
 
 
-def _draw_frames(attention: Attention, rows: int, figure: Figure) -> None:
+def _draw_frames(attention: AttentionTrace, rows: int, figure: Figure) -> None:
     for index, ((time, frame), weights) in enumerate(zip(attention.frames.items(), attention.maps, strict=True)):
         axes, extent = figure.add_subplot(rows, _FRAMES_ACROSS, index + 1), (0, frame.shape[1], 0, frame.shape[0])
         axes.imshow(frame, extent=extent)

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from consign_jax.config import DistilConfig
+from consign_jax.models.consignformer import front_end_name
+from consign_jax.models.front_ends import VideoFrontEnd
 from consign_jax.ops.packing import PADDING
-from consign_jax.training.start import FlatVariables
 from consign_jax.training.tasks.recognition import Recognition
 from consign_jax.training.tasks.task import Loss
-from consign_jax.types import STRIDE, Batch, Variables
+from consign_jax.types import STRIDE, Batch, FlatVariables, Variables
 
 # The collection that carries the teacher's variables through the stage.
 TEACHER = "teacher"
@@ -37,7 +38,8 @@ class Distillation(Recognition):
             return self.settings.inherit and all(getattr(student, name) == getattr(teacher, name) for name in names)
 
         def is_inherited(module: str, part: str, *rest: str) -> bool:
-            in_s3d = module == "rgb_front_end" and part != "project"
+            # The front end's own variables are the pixel statistics that its S3D expects.
+            in_s3d = module == front_end_name("rgb") and (part == VideoFrontEnd.backbone or not rest)
             return same("s3d_width", "s3d_depth") and (in_s3d or same("width", "layers", "heads"))
 
         kept = {key: value for key, value in taken.items() if "_apn" not in key[1]}
@@ -52,7 +54,7 @@ class Distillation(Recognition):
         inputs, logits, statistics = self.apply_in_training(self.encoder, variables, batch, key)
         parts = self.gloss_losses(logits, batch)
         if not self.settings.teacher_weight:
-            return parts["loss_rgb"], (statistics, parts)
+            return sum(parts.values(), jnp.zeros(())), (statistics, parts)
         teacher, temperature = self.teacher, self.settings.temperature
         _, heads, _ = teacher.apply_in_training(teacher.encoder, variables[TEACHER], batch, key, train=False)
         target = jnp.stack([jax.nn.softmax(x / temperature) for x in heads.values()]).mean(0)
@@ -60,5 +62,5 @@ class Distillation(Recognition):
             jax.scipy.special.xlogy(target, target) - target * jax.nn.log_softmax(logits["rgb"] / temperature)
         ).sum(-1)
         divergence = jnp.where(inputs.slots[:, ::STRIDE] != PADDING, by_step, 0).sum() / (batch.lengths > 0).sum()
-        loss = parts["loss_rgb"] + self.settings.teacher_weight * temperature**2 * divergence
+        loss = sum(parts.values()) + self.settings.teacher_weight * temperature**2 * divergence
         return loss, (statistics, {**parts, "loss_teacher": divergence})

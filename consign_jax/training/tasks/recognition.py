@@ -1,6 +1,7 @@
 """Glosses from video, under CTC."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -18,9 +19,15 @@ from consign_jax.text.vocabulary import Vocabulary
 from consign_jax.training.tasks.task import Loss, Task
 from consign_jax.types import Batch, Variables, steps_needed
 
+# From each head's logits `[rows, steps, classes]` and the batch to a number that is added to the loss.
+OwnLoss = Callable[[Mapping[str, Array], Batch], Array]
 
+
+@dataclass(frozen=True)
 class Recognition(Task):
     """The sum of every head's CTC loss (ConSignformer's Eq. 5), averaged over the batch's clips."""
+
+    own_loss: OwnLoss | None = field(default=None, kw_only=True)
 
     criterion = "wer"
 
@@ -38,7 +45,7 @@ class Recognition(Task):
         return [steps_needed(clip.glosses) for clip in clips.clips]
 
     def rate(self, path: tuple[str, ...]) -> float:
-        return float(not (self.card.architecture.frozen_stem and path[:3] == ("rgb_front_end", "s3d", "block1")))
+        return float(not any(path[: len(frozen)] == frozen for frozen in self.encoder.frozen_modules()))
 
     def initialize(self, key: Array, batch: Batch) -> Variables:
         return dict(self.encoder.init(key, self.view(batch), train=False))
@@ -61,7 +68,8 @@ class Recognition(Task):
         # +inf marks a clip with too few steps. NaN must stay, so that the step is dropped.
         counts = (batch.lengths > 0) & (batch.label_lengths > 0) & (losses != jnp.inf)
         by_head = jnp.where(counts, losses, 0).sum((1, 2)) / jnp.maximum(counts.sum((1, 2)), 1)
-        return {f"loss_{head}": by_head[i] for i, head in enumerate(logits)}
+        own = {"loss_own": self.own_loss(logits, batch)} if self.own_loss else {}
+        return {f"loss_{head}": by_head[i] for i, head in enumerate(logits)} | own
 
     def validate(
         self, variables: Variables, dev: PreparedClips, shape: BatchShape, workers: int | None

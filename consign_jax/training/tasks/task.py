@@ -17,8 +17,7 @@ from consign_jax.models.inputs import Inputs, model_inputs
 from consign_jax.pipeline.cache import PreparedClips
 from consign_jax.pipeline.plan import BatchShape
 from consign_jax.storage.model_folder import ModelCard, StoredModel
-from consign_jax.training.start import FlatVariables
-from consign_jax.types import Batch, Variables
+from consign_jax.types import Batch, FlatVariables, Variables
 
 # The loss, the new batch statistics and named parts of the loss.
 Loss = tuple[Array, tuple[Any, dict[str, Array]]]

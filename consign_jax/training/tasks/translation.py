@@ -12,7 +12,6 @@ from jaxtyping import Array
 from consign_jax.config import TranslationConfig
 from consign_jax.models.build import DECODER, Encoder, build_decoder, build_encoder
 from consign_jax.models.inputs import Inputs
-from consign_jax.models.resnet import first_modules
 from consign_jax.models.text_decoder import TextDecoder
 from consign_jax.pipeline.cache import PreparedClips
 from consign_jax.pipeline.loader import target_tables
@@ -60,10 +59,7 @@ class Translation(Recognition):
         return [0] * len(clips)
 
     def rate(self, path: tuple[str, ...]) -> float:
-        model = self.card.architecture
-        if path[0] == "resnet" and path[1] in first_modules(model.encoder.frozen_layers):
-            return 0.0
-        is_backbone = path[0] == "resnet" if model.reads_single_frames else path[0] != DECODER
+        is_backbone = path[0] != DECODER and self.encoder.is_backbone(path)
         return super().rate(path) * (self.settings.backbone_rate if is_backbone else 1.0)
 
     def initialize(self, key: Array, batch: Batch) -> Variables:

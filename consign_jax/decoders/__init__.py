@@ -1,0 +1,1 @@
+"""The text decoders. Each file registers the decoder of its name."""

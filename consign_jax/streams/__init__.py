@@ -1,0 +1,1 @@
+"""The streams of ConSignformer. Each file registers the stream of its name."""

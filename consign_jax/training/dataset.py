@@ -1,0 +1,94 @@
+"""A corpus as packed and augmented batches, for a training loop of one's own."""
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Int
+
+from consign_jax.config import DEFAULT_ROWS
+from consign_jax.config_file import ConfigSource, resolve_config
+from consign_jax.corpora.corpus import Clip
+from consign_jax.errors import UserError
+from consign_jax.models.inputs import Inputs, model_inputs
+from consign_jax.pipeline.loader import Collator, load_batches, target_tables
+from consign_jax.pipeline.plan import BatchShape, plan_evaluation, plan_training
+from consign_jax.training.data import open_corpora, prepare_corpora
+from consign_jax.training.state import random_key
+from consign_jax.types import steps_needed
+
+
+class PackedBatch(NamedTuple):
+    """R rows that hold up to M clips each. `packed_ctc_loss` takes the last four fields, in this order."""
+
+    inputs: Inputs
+    clips: Int[np.ndarray, "R M"]  # each slot's index in `Dataset.clips(split)`, or -1 if it is empty
+    starts: Int[np.ndarray, "R M"]  # in steps of the model's output
+    steps: Int[np.ndarray, "R M"]  # 0 in an empty slot
+    labels: Int[np.ndarray, "R M L"]  # class n is `Dataset.glosses[n - 1]`
+    label_lengths: Int[np.ndarray, "R M"]
+
+
+class Dataset:
+    """Checks and prepares the corpus of a config, as `train` does.
+
+    Args:
+        config: A bundled config's name, a file's path, or settings from `load_config`.
+
+    Attributes:
+        config: The checked settings. `config.model` is what `ConSignformer` and the other modules take.
+        glosses: The training glosses. Class 0 is the blank, so there are `len(glosses) + 1` classes.
+    """
+
+    def __init__(self, config: ConfigSource) -> None:
+        self.config = config = resolve_config(config)
+        # Pretraining would ask for keypoints that these batches do not need.
+        needed = resolve_config(config, {"stages.pretrain.epochs": "0"})
+        self._data = prepare_corpora(needed, open_corpora(needed))
+        self.glosses = self._data.glosses.entries
+        batch = config.batch
+        self._shape = BatchShape(batch.rows or DEFAULT_ROWS, batch.row_frames, batch.max_clips, config.model.stride)
+        inputs = functools.partial(model_inputs, config=config.model, preprocessing=self._data.main.preprocessing)
+        self._plain = jax.jit(lambda batch: inputs(batch, dtype=jnp.float32))
+        self._augmented = jax.jit(
+            lambda batch, key: inputs(batch, dtype=jnp.float32, augmentation=(key, config.augment))
+        )
+
+    def clips(self, split: str) -> tuple[Clip, ...]:
+        """Returns the clips of "train", "dev" or "test", each with its `id`, `glosses`, `text` and `signer`."""
+        return self._data.main.split(split).clips
+
+    def batches(self, split: str = "train", epochs: int = 1, seed: int = 0) -> Iterator[PackedBatch]:
+        """Yields batches of one shape, which are read in the background.
+
+        Those of train are shuffled and augmented anew in each of the `epochs`, as the `seed` decides. Those of dev
+        and test are neither, and come once. There, a clip that is longer than a row comes as several windows, and a
+        gloss that train lacks is left out of the labels.
+        """
+        clips, numbers, stride = self._data.main.split(split), self._data.glosses.numbers, self._shape.stride
+        if not clips:
+            raise UserError(f"The corpus has no {split} split.")
+        labels = [[numbers[gloss] for gloss in clip.glosses if gloss in numbers] for clip in clips.clips]
+        plan = plan_evaluation(clips.lengths, self._shape)
+        if split == "train":
+            needed, stretch = list(map(steps_needed, labels)), self.config.augment.stretch
+            plan = list(plan_training(clips.lengths, needed, self._shape, stretch, epochs, seed).batches)
+        collator = Collator(clips, self._shape, self.config.model.inputs, target_tables("label", labels))
+        for step, (rows, batch) in enumerate(
+            zip(plan, load_batches(plan, collator, self.config.data.workers), strict=True)
+        ):
+            is_augmented = split == "train"
+            inputs = (
+                self._augmented(batch, jax.random.fold_in(random_key(seed), step))
+                if is_augmented
+                else self._plain(batch)
+            )
+            indices = np.full(batch.starts.shape, -1, np.int32)
+            for row, pieces in zip(indices, rows, strict=False):
+                row[: len(pieces)] = [piece.clip for piece in pieces]
+            yield PackedBatch(
+                inputs, indices, batch.starts // stride, batch.lengths // stride, batch.labels, batch.label_lengths
+            )
