@@ -1,4 +1,4 @@
-"""Every setting, with its default and its allowed values. docs/configuration.md describes them."""
+"""Defines every setting, with its default and its allowed values. docs/configuration.md describes them."""
 
 import os
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ Translator = Literal["spatio_temporal", "transformer", "rnn", "consignformer"]
 FlowMethod = Literal["dis_medium", "dis_fast", "farneback"]
 # Two rows of 512 frames hold about the paper's batch of eight clips.
 DEFAULT_ROWS = 2
-# For each field of `Inputs` that a stream can read: the field of a batch that it is made from.
+# Maps each field of `Inputs` that a stream can read to the field of `Batch` that it is made from.
 BATCH_FIELDS = {"rgb": "frames", "heatmap": "points", "keypoints": "joints", "features": "features"}
 
 
@@ -60,7 +60,7 @@ Size = tuple[PositiveInt, PositiveInt]  # width, height
 S3DDepth = tuple[Annotated[int, Field(ge=1, le=2)], Annotated[int, Field(ge=1, le=5)]]
 FrameRate = Annotated[float, Field(gt=0, le=1000)]
 Pairs = tuple[Annotated[str, AfterValidator(_pair)], ...]
-# The options of each part, by its name. They are kept as pairs, because settings must be hashable.
+# Maps each part's name to its options. The mappings are kept as pairs, because settings must be hashable.
 Options = Annotated[
     tuple[tuple[str, tuple[tuple[str, Any], ...]], ...],
     BeforeValidator(_hashable),
@@ -70,7 +70,10 @@ Width = Annotated[int, Field(gt=0, multiple_of=2)]
 
 
 class Settings(BaseModel):
-    """Frozen and hashable, so that a group of settings can be a static argument of `jax.jit`."""
+    """The base class of every group of settings.
+
+    A group is frozen and hashable, so that it can be a static argument of `jax.jit`.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -88,8 +91,8 @@ class DataConfig(Settings):
     landmarker: PathText | None = None
     gloss_tier: str | None = None
     text_tier: str | None = None
-    media: Pairs = ()  # PARTICIPANT=FILE, for ELAN documents that link several videos
-    columns: Pairs = ()  # OURS=THEIRS
+    media: Pairs = ()  # Each entry is PARTICIPANT=FILE, for ELAN documents that link several videos.
+    columns: Pairs = ()  # Each entry is OURS=THEIRS: our name for a column, then the corpus's name for it.
     gloss_separator: Annotated[str, Field(min_length=1)] | None = None
     convert_keypoints: bool = True
     allow_leaks: bool = False
@@ -121,13 +124,16 @@ class EncoderConfig(Settings):
 
 
 class DecoderConfig(Settings):
-    kind: str | None = None  # by default "gru" for the translator "rnn", and else "transformer"
+    kind: str | None = None  # The default is "gru" for the translator "rnn", and "transformer" for the others.
     layers: PositiveInt = 1
     heads: PositiveInt = 4
 
 
 class ModelConfig(Settings):
-    """The settings `model.*` of docs/configuration.md, as the modules take them. The defaults are the paper's."""
+    """The `model.*` settings of docs/configuration.md, in the form that the Flax modules take.
+
+    The defaults are those of the paper.
+    """
 
     streams: Annotated[tuple[str, ...], Field(min_length=1)] = ("rgb", "heatmap")
     cmra: bool = True
@@ -135,7 +141,7 @@ class ModelConfig(Settings):
     front_end_ctc: bool = False
     image_size: Annotated[int, Field(ge=16)] = 224
     heatmap_size: Annotated[int, Field(ge=16)] = 112
-    heatmap_sigma: PositiveFloat = 0.034  # of the frame's side
+    heatmap_sigma: PositiveFloat = 0.034  # This is a fraction of the frame's side.
     s3d_width: PositiveFloat = 1.0
     s3d_depth: S3DDepth = (2, 5)
     width: Width = 512
@@ -146,7 +152,7 @@ class ModelConfig(Settings):
     dropout: Share = 0.1
     norm_momentum: Share = 0.9
     frozen_stem: bool = False
-    remat: bool | None = None  # if unset, training chooses by the device's memory
+    remat: bool | None = None  # If this is unset, training decides by how much memory the device has.
     translator: Translator | None = None
     encoder: EncoderConfig = EncoderConfig()
     decoder: DecoderConfig = DecoderConfig()
@@ -184,7 +190,7 @@ class ModelConfig(Settings):
         return dict(dict(self.options).get(part, ()))
 
     def with_checked_parts(self) -> Self:
-        """Returns these settings with every option of every part. An unknown part or option is an error."""
+        """Returns these settings with every option of every part filled in. An unknown part or option is an error."""
         parts = {stream: STREAMS for stream in self.streams if not self.reads_single_frames}
         parts |= {self.decoder_kind: DECODERS} if self.translator else {}
         if unused := [name for name, _ in self.options if name not in parts]:
@@ -205,7 +211,7 @@ class ModelConfig(Settings):
 
     @property
     def branches(self) -> tuple[str, ...]:
-        """The encodings that can give glosses. The last is the one that a text decoder reads."""
+        """The names of the encoder's outputs that can have a gloss head. A text decoder reads the last one."""
         if self.reads_single_frames:
             return ("frames",)
         return (*self.streams, "fusion") if len(self.streams) > 1 else self.streams
@@ -227,7 +233,7 @@ class ModelConfig(Settings):
 
 
 class StudentConfig(Settings):
-    """A light RGB-only model, distilled from the one that the earlier stages train."""
+    """The settings of the student: a light, RGB-only model that is distilled from the model of the earlier stages."""
 
     enabled: bool = False
     image_size: Annotated[int, Field(ge=16)] = 112
@@ -274,7 +280,7 @@ class StageConfig(Settings):
 
 
 class PretrainConfig(StageConfig):
-    # At 1e-3 the paper-size Conformer got no better than returning its input.
+    # At a rate of 1e-3, the paper-size Conformer got no better than returning its input.
     learning_rate: PositiveFloat = 3e-4
     noise: PositiveFloat = 0.2
 
@@ -299,7 +305,7 @@ class StagesConfig(Settings):
     heatmap: StageConfig = StageConfig()
     keypoints: StageConfig = StageConfig()
     features: StageConfig = StageConfig()
-    stream: StageConfig = StageConfig()  # for any other stream
+    stream: StageConfig = StageConfig()  # These settings apply to any stream that has no field of its own here.
     joint: StageConfig = StageConfig()
     translation: TranslationConfig = TranslationConfig()
     distil: DistilConfig = DistilConfig()
@@ -313,7 +319,7 @@ class StagesConfig(Settings):
 
 
 class BatchConfig(Settings):
-    rows: PositiveInt | None = None  # if unset, the workdir's, or DEFAULT_ROWS
+    rows: PositiveInt | None = None  # If this is unset, a run takes its workdir's value, or else DEFAULT_ROWS.
     row_frames: Annotated[int, Field(ge=8 * STRIDE, multiple_of=STRIDE)] = 512
     max_clips: PositiveInt = 8
 
@@ -376,7 +382,7 @@ class Config(Settings):
 
     @property
     def recognition_stage(self) -> str:
-        """The one that trains all of ConSignformer."""
+        """The name of the stage that trains the whole of ConSignformer."""
         return "joint" if len(self.model.streams) > 1 else self.model.streams[0]
 
     @property
@@ -389,20 +395,21 @@ class Config(Settings):
 
     @property
     def trains_model(self) -> bool:
-        """False for a run that only pretrains."""
+        """Whether the run trains a final model. It is False for a run that only pretrains."""
         return self.stages.of(self.final_stage).epochs > 0
 
 
 class Preprocessing(Settings):
-    """How a recording becomes a model's input. It is derived from the training corpus."""
+    """Describes how a recording becomes a model's input. The values are derived from the training corpus."""
 
     fps: PositiveFloat
-    frame_size: Size  # of the corpus: gives the aspect, and the scale of keypoints that come without video
-    stored_size: Size | None  # None when no stream reads frames
-    keypoint_count: PositiveInt | None  # None when no stream reads keypoints
-    feature_count: PositiveInt | None = None  # None when no stream reads precomputed features
-    flow: FlowMethod | None = None  # if set, optical flow is stored in place of the frames
-    file_fps: PositiveFloat | None = None  # of files that state no rate, if that is not `fps`
+    # The size of the corpus's frames. It gives the aspect ratio, and the scale of keypoints that come without video.
+    frame_size: Size
+    stored_size: Size | None  # This is None when no stream reads frames.
+    keypoint_count: PositiveInt | None  # This is None when no stream reads keypoints.
+    feature_count: PositiveInt | None = None  # This is None when no stream reads precomputed features.
+    flow: FlowMethod | None = None  # If this is set, optical flow is stored in place of the frames.
+    file_fps: PositiveFloat | None = None  # Files that state no frame rate have this one. None means `fps`.
 
     @property
     def aspect(self) -> float:
@@ -410,16 +417,16 @@ class Preprocessing(Settings):
 
 
 class Decoding(Settings):
-    """How log-probabilities become glosses. It is chosen on dev."""
+    """Describes how log-probabilities are decoded into glosses. The values are chosen on the dev split."""
 
-    rule: str  # "mean", "rescore" or a head's name
-    beam_width: NonNegativeInt = 0  # 0 is greedy
+    rule: str  # The rule is "mean", "rescore" or the name of a head.
+    beam_width: NonNegativeInt = 0  # A width of 0 means greedy decoding.
     length_penalty: NonNegativeFloat = 0.0
     lm_weight: NonNegativeFloat = 0.0
 
 
 class TextDecoding(Settings):
-    """How the decoder is searched. It is chosen on dev."""
+    """Describes the beam search that produces a translator's text. The values are chosen on the dev split."""
 
-    beam_width: PositiveInt = 1  # 1 is greedy
+    beam_width: PositiveInt = 1  # A width of 1 means greedy decoding.
     length_penalty: NonNegativeFloat = 0.0

@@ -1,4 +1,4 @@
-"""Config files: Python modules whose `get_config()` returns a locked ConfigDict."""
+"""Loads config files, which are Python modules whose `get_config()` returns a locked ConfigDict."""
 
 import difflib
 import runpy
@@ -22,7 +22,10 @@ def default_config() -> ConfigDict:
 
 
 def load_config(source: str | Path) -> ConfigDict:
-    """Runs a config file, and returns its settings to be edited. `source` is its path, or a bundled one's name."""
+    """Runs a config file, and returns its settings to be edited.
+
+    `source` is the path of the file, or the name of a bundled config.
+    """
     path = Path(source) if Path(source).is_file() else _bundled(str(source))
     try:
         config = runpy.run_path(str(path))["get_config"]()
@@ -54,7 +57,7 @@ def resolve_config(source: ConfigSource, overrides: Mapping[str, str] | None = N
 
 
 def parse_config(source: ConfigSource, overrides: Mapping[str, str] | None = None) -> Config:
-    """Like `resolve_config`, for settings whose parts need not be at hand."""
+    """Works like `resolve_config`, but does not check the model's parts, so they need not be registered."""
     if isinstance(source, str | Path):
         source = load_config(source)
     values = source.model_dump() if isinstance(source, Config) else ConfigDict(source).to_dict()
@@ -89,7 +92,10 @@ def _bundled(name: str) -> Path:
 
 
 def _parse(key: str, text: str) -> Any:
-    """Splits lists and spots None. Pydantic turns the remaining strings into numbers and booleans."""
+    """Parses the text of one override: it splits a list into its items, and turns "none" into None.
+
+    Pydantic later turns the remaining strings into numbers and booleans.
+    """
     if key.startswith("model.options.") and key.count(".") == 3:
         return None if text.lower() == "none" else _items(text) if "," in text else text
     known = dict(flatten(Config().model_dump()))

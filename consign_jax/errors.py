@@ -1,4 +1,4 @@
-"""The errors that users see without a traceback."""
+"""Defines the errors that users see without a traceback."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,7 +9,7 @@ _MEMORY_ADVICE = (
     "Stop other programs that use it. On a GPU, let JAX take more than its usual three quarters with "
     "XLA_PYTHON_CLIENT_MEM_FRACTION=0.95, or run on the CPU with JAX_PLATFORMS=cpu."
 )
-# How the running command spells the settings of `data`.
+# Maps settings of `data` to the names that the running command has for them.
 _spellings: dict[str, str] = {}
 
 
@@ -18,7 +18,7 @@ class UserError(Exception):
 
 
 class Interrupted(BaseException):
-    """Training saved its state and stopped on a signal."""
+    """Raised when training has saved its state and stopped because of a signal."""
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(signal_number)
@@ -26,7 +26,10 @@ class Interrupted(BaseException):
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:
-    """JAX raises a RuntimeError in a function's first call, and a ValueError in later ones."""
+    """Returns whether an error means that memory ran out.
+
+    JAX reports that as a RuntimeError in a function's first call, and as a ValueError in later calls.
+    """
     if isinstance(error, UserError):
         return is_out_of_memory(error.__cause__)
     said = isinstance(error, RuntimeError | ValueError) and re.search("RESOURCE_EXHAUSTED|[Oo]ut of memory", str(error))
@@ -35,7 +38,10 @@ def is_out_of_memory(error: BaseException | None) -> bool:
 
 @contextmanager
 def memory_explained(advice: str | None = None) -> Iterator[None]:
-    """Also a decorator. A job's own `advice` replaces the general advice that was given further in."""
+    """Turns an out-of-memory error into a UserError that gives advice. It also works as a decorator.
+
+    When these blocks are nested, an outer block's `advice` replaces the general advice of an inner one.
+    """
     try:
         yield
     except Exception as error:
@@ -45,7 +51,7 @@ def memory_explained(advice: str | None = None) -> Iterator[None]:
 
 
 def option(setting: str) -> str:
-    """The name under which the user can give a setting of `data`, for a message's remedy."""
+    """Returns the name under which the user can give a setting of `data`, for use in an error message's advice."""
     return _spellings.get(setting, f"data.{setting}")
 
 
@@ -67,7 +73,7 @@ def first_few(names: Sequence[str]) -> str:
 
 
 def listing(lines: Sequence[str]) -> str:
-    """Indented lines for a message, cut where they would flood the terminal."""
+    """Returns the lines indented for a message. A long list is cut short, so that it does not flood the terminal."""
     shown = [f"  {line}" for line in lines[:_MOST_LISTED]]
     if len(lines) > _MOST_LISTED:
         shown.append(f"  ... and {len(lines) - _MOST_LISTED} more")

@@ -1,4 +1,4 @@
-"""The log and the progress bars. Both go to stderr."""
+"""Provides the log and the progress bars. Both go to stderr."""
 
 import logging
 import os
@@ -28,7 +28,7 @@ def show_log() -> None:
 
 
 def progress_bar(**options: Any) -> tqdm:
-    """A bar that stays hidden for quick jobs, and redraws rarely when stderr is a file."""
+    """Returns a progress bar that stays hidden for quick jobs, and redraws rarely when stderr is not a terminal."""
     interactive = sys.stderr.isatty()
     return tqdm(
         file=sys.stderr,

@@ -1,1 +1,1 @@
-"""Scoring a model on a corpus."""
+"""Scores a model on a corpus."""

@@ -1,4 +1,4 @@
-"""Runs, groups of seeds and anyone's hypothesis files, scored alike on one test set. It needs no JAX."""
+"""Compares runs, groups of seeds and hypothesis files from any system on one test set. It needs no JAX."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ from consign_jax.storage.workdir import Workdir
 from consign_jax.text.tokens import tidy_text
 from consign_jax.text.vocabulary import split_glosses
 
-# By metric: the column of hypotheses, and a workdir's name for their references.
+# Maps each metric to the column that holds its hypotheses, and to the column of their references in a workdir.
 _COLUMNS = {"wer": ("gloss", "reference"), "bleu": ("text", "reference_text")}
 
 
@@ -28,7 +28,8 @@ class System(NamedTuple):
     name: str
     seeds: int
     estimate: Estimate
-    rates: tuple[float, ...]  # of substitutions, deletions and insertions, in percent; none for BLEU
+    # The rates of substitutions, deletions and insertions, in percent. The tuple is empty for BLEU.
+    rates: tuple[float, ...]
 
 
 class Comparison(NamedTuple):
@@ -40,7 +41,10 @@ class Comparison(NamedTuple):
 
 
 def systems_named(arguments: Sequence[str]) -> dict[str, list[Path]]:
-    """Each argument is a workdir, a folder of workdirs, a hypothesis file, or NAME=PATH,PATH,..."""
+    """Returns the paths of each system by its name.
+
+    Each argument is a workdir, a folder of workdirs, a hypothesis file, or has the form NAME=PATH,PATH,...
+    """
     systems: dict[str, list[Path]] = {}
     for argument in arguments:
         name, named, paths = argument.partition("=")
@@ -60,7 +64,11 @@ def compare(
     formats: Sequence[str | None] = (None, None),
     data: DataConfig | None = None,
 ) -> Comparison:
-    """Without a `reference`, the workdirs bring their own. `formats` are those of references and hypotheses."""
+    """Scores every system in the same way on the same clips, and compares each with the first.
+
+    Without a `reference` file, the references come from the workdirs. `formats` gives the file format of the
+    references, and then that of the hypotheses.
+    """
     workdirs = [Workdir.existing(path) for paths in systems.values() for path in paths if path.is_dir()]
     configs = [config for workdir in workdirs if (config := workdir.stored_config())]
     metric = metric or ("bleu" if configs and all(config.model.translator for config in configs) else "wer")
@@ -134,7 +142,7 @@ def _members(path: Path) -> list[Path]:
 
 
 def _stored_lines(workdir: Workdir, split: str, metric: str) -> tuple[Transcripts, Transcripts]:
-    """References and hypotheses."""
+    """Returns the references and the hypotheses that a workdir has stored for a split."""
     file, (column, reference) = workdir.hypotheses / f"{split}.jsonl", _COLUMNS[metric]
     if not file.is_file():
         raise UserError(f"{workdir.path} has no {split} hypotheses. Is it finished? --split dev compares on dev.")

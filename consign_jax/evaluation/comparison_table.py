@@ -1,4 +1,7 @@
-"""A comparison as a table for a terminal, a README, a paper or a spreadsheet. Names stay text in each."""
+"""Formats a comparison as a table for a terminal, a README, a paper or a spreadsheet.
+
+The names of systems are escaped, so that no format reads them as markup or as a formula.
+"""
 
 import csv
 import io

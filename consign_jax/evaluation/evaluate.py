@@ -18,7 +18,11 @@ def evaluate(
     protocol: str | None = None,
     data: DataConfig | None = None,
 ) -> dict[str, Any]:
-    """By default it scores test, or the only split, by a known corpus's official protocol or else the model's."""
+    """Scores a stored model on one split of a corpus.
+
+    The default split is test, or the only split if the corpus has just one. The default protocol is the official one
+    for a known corpus, and otherwise the model's.
+    """
     data = data or DataConfig()
     recognizer = load(model)
     card, corpus = recognizer.card, open_corpus(source, data)

@@ -1,4 +1,4 @@
-"""What a model reads in each clip of a corpus, under any number of decoding settings."""
+"""Decodes each clip of a corpus with a model, under any number of decoding settings."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,12 +12,15 @@ from consign_jax.pipeline.cache import PreparedClips
 from consign_jax.progress import progress_bar
 from consign_jax.types import FEATURES
 
-# A clip's line in a workdir's `hypotheses/`.
+# A row is one clip's line in a file of a workdir's `hypotheses/` folder.
 Row = Mapping[str, Any]
 
 
 class Hypotheses:
-    """The network runs once, on a few clips at a time, and only what is decoded from its outputs is kept."""
+    """Holds a model's hypotheses for each clip, under each of the given decoding settings.
+
+    The network runs once, on a few clips at a time, and only what is decoded from its outputs is kept.
+    """
 
     def __init__(
         self, network: Network, prepared: PreparedClips, decodings: Sequence[Decoding], searches: Sequence[TextDecoding]
@@ -59,7 +62,7 @@ class Hypotheses:
         if not self._texts:
             return
         searcher = self._network.text_search([x.outputs[FEATURES] for passages in by_clip for x in passages])
-        # The search for a width's largest penalty serves its others.
+        # The largest length penalty comes first, because its search is reused for the other penalties at that width.
         for search in sorted(self._texts, key=lambda search: -search.length_penalty):
             found = iter(searcher.decode(search))
             self._texts[search] += [[next(found) for _ in passages] for passages in by_clip]

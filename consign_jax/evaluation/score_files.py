@@ -1,4 +1,4 @@
-"""Scores anyone's hypotheses, without JAX."""
+"""Scores hypotheses from any system, without JAX."""
 
 from collections.abc import Sequence
 from pathlib import Path

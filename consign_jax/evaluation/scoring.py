@@ -17,7 +17,7 @@ from consign_jax.progress import log
 
 
 def score_rows(rows: Sequence[Row], protocol: str) -> dict[str, Any]:
-    """WER over the clips that have reference glosses, and BLEU over those that have reference text."""
+    """Returns WER over the clips that have reference glosses, and BLEU over those that have reference text."""
     scores: dict[str, Any] = {}
     if pairs := [(row["reference_text"], row["text"]) for row in rows if row.get("reference_text")]:
         references, hypotheses = zip(*pairs, strict=True)
@@ -37,7 +37,10 @@ def grouped_scores(rows: Sequence[Row], groups: Sequence[Any], protocol: str) ->
 
 
 class Scorer:
-    """Scores a card's decoding. References are compared as text, so what the vocabulary lacks counts as an error."""
+    """Scores a model with the decoding settings of its card.
+
+    References are compared as text, so a gloss or word that the vocabulary lacks counts as an error.
+    """
 
     def __init__(self, network: Network, prepared: PreparedClips, protocol: str) -> None:
         self._card, self._protocol = (card := network.card), protocol
@@ -49,7 +52,7 @@ class Scorer:
         self.rows = self._found.rows(card.decoding, card.text_decoding)
 
     def summary(self) -> dict[str, Any]:
-        """The scores, and each head's alone with the same search."""
+        """Returns the model's scores, and the scores of each head when it is decoded alone with the same search."""
         scores = score_rows(self.rows, self._protocol)
         if self._found.has_glosses:
             scores["heads"] = {head: self._score(decoding) for head, decoding in self._by_head.items()}
@@ -75,9 +78,10 @@ class Scorer:
 def sweep(
     network: Network, prepared: PreparedClips, config: DecodingConfig
 ) -> tuple[dict[Decoding, float], dict[TextDecoding, tuple[float, float]]]:
-    """The WER of every setting for glosses, and the BLEU-4 and chrF of every one for text.
+    """Returns the WER of every decoding setting for glosses, and the BLEU-4 and chrF of every setting for text.
 
-    They come in the order that ties should go: robust rules, then plain and cheap searches.
+    The settings come in order of preference, so that a tie goes to the most robust rule, and then to the plainest and
+    cheapest search.
     """
     card, penalties = network.card, sorted(config.length_penalties)
     weights = sorted({0.0, *config.lm_weights}) if config.lm_order else [0.0]

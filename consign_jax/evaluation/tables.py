@@ -1,4 +1,4 @@
-"""Scores and audits as plain-text tables."""
+"""Formats scores and audits as plain-text tables."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,7 @@ TEXT_SCORES = {**{f"bleu{order}": f"BLEU-{order}" for order in range(1, 5)}, "ch
 
 
 def score_table(title: str, report: Mapping[str, Any]) -> str:
-    """A table of WER, of translation scores, or both."""
+    """Returns a table of WER, a table of translation scores, or both, depending on what the report holds."""
     rows = [(title, report)]
     if "without_lm" in report:
         rows.append(("  without language model", report["without_lm"]))

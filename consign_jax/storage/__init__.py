@@ -1,1 +1,1 @@
-"""What a run keeps on disk."""
+"""Reads and writes the files that a run keeps on disk."""

@@ -1,4 +1,4 @@
-"""Arrays on disk, through Orbax."""
+"""Saves and loads arrays through Orbax."""
 
 import re
 import shutil
@@ -24,11 +24,11 @@ _READ_FAULTS = re.compile(
 
 
 def save_variables(folder: Path, variables: Variables) -> None:
-    """Stores host arrays, which open on any number of devices."""
+    """Saves the variables as host arrays, so that they can be loaded on any number of devices."""
     arrays = jax.device_get(variables)
     with _writing(folder.parent), _on_this_host() as checkpointer:
         checkpointer.save(folder.absolute(), arrays, custom_metadata=_checksum(arrays))
-    # Orbax notes the absolute path in its marker, and model folders get shared.
+    # Orbax writes the absolute path into its marker file. Model folders get shared, so the path is erased.
     for marker in folder.glob("commit_success.txt"):
         marker.write_bytes(b"")
 
@@ -39,12 +39,12 @@ def load_variables(folder: Path) -> Variables:
             stored = checkpointer.metadata(folder.absolute())
             arrays = checkpointer.restore(folder.absolute(), _on_host(stored.item_metadata.tree))
             return _verified(arrays, stored.custom_metadata)
-    except Exception as error:  # Orbax and TensorStore raise many kinds.
+    except Exception as error:  # Orbax and TensorStore raise many kinds of error.
         raise UserError(f"The weights in {folder} are missing or damaged ({type(error).__name__}).") from error
 
 
 class Checkpoints:
-    """A stage's last two states. Each appears whole or not at all, and is written in the background."""
+    """Keeps a stage's last two training states. Each is written in the background, and appears whole or not at all."""
 
     def __init__(self, folder: Path) -> None:
         options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
@@ -56,16 +56,20 @@ class Checkpoints:
         return self._manager.latest_step()
 
     def save(self, step: int, arrays: Any, notes: Any) -> None:
-        """`arrays` are NumPy's, and must not change while they are written. `notes` is anything that JSON can hold."""
+        """Starts to save a checkpoint in the background.
+
+        `arrays` must be NumPy arrays, and must not change while they are written. `notes` is anything that JSON can
+        hold.
+        """
         items = ocp.args.Composite(arrays=ocp.args.StandardSave(arrays), notes=ocp.args.JsonSave(notes))
         with _writing(self._folder):
             self._manager.save(step, args=items, force=True, custom_metadata=_checksum(arrays))
 
     def restore(self, like: Any) -> tuple[Any, Any]:
-        """The latest whole arrays, in the structure of `like`, and their notes."""
+        """Returns the arrays of the latest undamaged checkpoint, in the structure of `like`, and their notes."""
         damaged = []
         for step in sorted(self._manager.all_steps(), reverse=True):
-            # A second attempt outlasts a passing fault.
+            # Each checkpoint is tried twice, in case the first attempt meets a temporary fault.
             if (found := self._attempt(step, like, last=False) or self._attempt(step, like, last=True)) is None:
                 damaged.append(step)
                 continue
@@ -75,13 +79,17 @@ class Checkpoints:
         raise UserError(f"Every checkpoint in {self._folder} is damaged. Delete that folder to start the stage again.")
 
     def _attempt(self, step: int, like: Any, last: bool) -> tuple[Any, Any] | None:
-        """The `last` one gives None only for damage."""
+        """Tries to restore one checkpoint, and returns None if that fails.
+
+        The `last` attempt returns None only if the checkpoint is damaged. It raises a UserError if the files cannot be
+        read, or if they hold other arrays than `like`.
+        """
         place = self._folder / str(step)
         try:
             restored = self._manager.restore(step, args=_restoring(like))
             if fits := _shapes(restored["arrays"]) == _shapes(like):
                 return _verified(restored["arrays"], self._manager.metadata(step).custom_metadata), restored["notes"]
-        except Exception as error:  # Orbax and TensorStore raise many kinds.
+        except Exception as error:  # Orbax and TensorStore raise many kinds of error.
             if last and (cause := _read_fault(error)):
                 raise UserError(
                     f"The checkpoint {place} could not be read ({cause}). It is as it was: give the command again."
@@ -98,12 +106,12 @@ class Checkpoints:
         try:
             shapes = self._manager.metadata(step).item_metadata["arrays"].tree
             self._manager.restore(step, args=_restoring(shapes))
-        except Exception:  # As above.
+        except Exception:  # Orbax and TensorStore raise many kinds of error.
             return False
         return True
 
     def _set_aside(self, step: int, fallback: int) -> None:
-        """Its step must be free again, so a copy is kept under another name."""
+        """Moves a damaged checkpoint to the folder `damaged`, so that its step can be saved again."""
         kept = self._folder / "damaged" / f"{step}-{uuid.uuid4().hex[:8]}"
         log.warning(f"the checkpoint {self._folder / str(step)} is damaged: going back to step {fallback}")
         if jax.process_index() == 0:
@@ -120,7 +128,10 @@ class Checkpoints:
 
 
 def _read_fault(error: BaseException | None) -> str | None:
-    """What kept a file from being read, as opposed to what was wrong in it. TensorStore says so only in words."""
+    """Returns the fault that kept a file from being read, or None if the error is about what the file holds.
+
+    TensorStore tells the two apart only in the text of its messages.
+    """
     if error is None:
         return None
     if isinstance(error, OSError | MemoryError) and not isinstance(error, FileNotFoundError):
@@ -142,7 +153,7 @@ class _WrongChecksum(ValueError):
 
 
 def _checksum(arrays: Any) -> dict[str, Any]:
-    """Orbax keeps none, and would return damaged values without a word."""
+    """Returns a checksum of the arrays. Orbax keeps none, and would silently return damaged values."""
     crc = 0
     for array in jax.tree.leaves(arrays):
         crc = zlib.crc32(np.asarray(array).tobytes(), crc)
@@ -150,7 +161,7 @@ def _checksum(arrays: Any) -> dict[str, Any]:
 
 
 def _verified(arrays: Any, stored_checksum: Any) -> Any:
-    """Format 1 has no checksums."""
+    """Returns the arrays after checking them against the stored checksum, if there is one. Format 1 has none."""
     if stored_checksum and stored_checksum != _checksum(arrays):
         raise _WrongChecksum("the arrays do not match their checksum")
     return arrays
@@ -170,7 +181,7 @@ def _writing(folder: Path) -> Iterator[None]:
 
 
 def _on_this_host() -> ocp.StandardCheckpointer:
-    """It waits for no other host."""
+    """Returns a checkpointer that works on this host alone, and waits for no other host."""
     host = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(
         primary_host=host, active_processes={host}, barrier_sync_key_prefix=f"host{host}"

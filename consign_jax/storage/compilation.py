@@ -1,4 +1,4 @@
-"""The persistent cache of compiled programs."""
+"""Sets up JAX's persistent cache of compiled programs."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ from jax.experimental.compilation_cache import compilation_cache
 
 
 def keep_compiled_programs(cache: Path) -> None:
-    """Leaves alone a cache folder that the user has already given to JAX."""
+    """Makes JAX keep its compiled programs under `cache`, unless the user has already given JAX a cache folder."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = cache / "compiled"
         # Its files are machine code, so nobody else may write there.

@@ -1,11 +1,12 @@
-"""The version of what users keep: model folders and workdirs."""
+"""Defines and checks the format version of the files that users keep: model folders and workdirs."""
 
 from pathlib import Path
 from typing import Any
 
 from consign_jax.errors import UserError
 
-# A later format only adds settings. Their defaults give the earlier behaviour, or else these values do.
+# A later format only adds settings. A new setting's default gives the behaviour of the earlier formats, unless
+# EARLIER_BEHAVIOUR lists another value that does.
 FORMAT_VERSION = 3
 EARLIER_BEHAVIOUR = {"data.allow_leaks": "True", "data.convert_keypoints": "False", "weights.keep_vocabulary": "False"}
 

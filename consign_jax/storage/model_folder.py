@@ -1,4 +1,7 @@
-"""A trained model as a self-contained folder: `model.json`, Orbax `weights/`, and perhaps an n-gram."""
+"""Saves and loads a trained model as a self-contained folder.
+
+The folder holds `model.json`, the Orbax folder `weights/`, and an n-gram language model if the model has one.
+"""
 
 import json
 import math
@@ -26,49 +29,51 @@ _LANGUAGE_MODEL = "language_model.safetensors"
 
 
 class ModelCard(Settings):
-    """All that a model needs besides its weights."""
+    """The contents of `model.json`: all that a model needs besides its weights."""
 
     format_version: int = FORMAT_VERSION
     architecture: ModelConfig
     preprocessing: Preprocessing
-    keypoint_extractor: str | None = None  # None if the training corpus brought its own keypoints
-    feature_stride: PositiveInt = 1  # frames for each row of the precomputed features that it was trained on
-    row_frames: PositiveInt  # the longest stretch that it was trained on
-    decoding: Decoding | None  # None for a model with no glosses
-    decoding_without_lm: Decoding | None = None  # the best with no language model, if the folder has one
+    keypoint_extractor: str | None = None  # This is None if the training corpus brought its own keypoints.
+    feature_stride: PositiveInt = 1  # Each row of the precomputed features in training covered this many frames.
+    row_frames: PositiveInt  # The model was trained on stretches of at most this many frames.
+    decoding: Decoding | None  # This is None for a model with no glosses.
+    # The best decoding that uses no language model. It is set only if the folder has a language model.
+    decoding_without_lm: Decoding | None = None
     protocol: ProtocolName = "plain"
     glosses: tuple[str, ...]
     synthetic: bool = False
-    tokens: tuple[str, ...] = ()  # of a translator's text
-    token_limit: NonNegativeInt = 0  # the most that its search writes
+    tokens: tuple[str, ...] = ()  # This is the vocabulary of a translator's text.
+    token_limit: NonNegativeInt = 0  # A translator's search writes at most this many tokens.
     text_decoding: TextDecoding = TextDecoding()
-    longest_clip: PositiveInt | None = None  # in train, as frames
-    sign_reach: PositiveFloat = 1.0  # seconds that a sign may reach past its spike
-    precision: Precision = "float32"  # of the activations when it was scored
-    least_motion: float = Stillness().least_motion  # these two say what a rest is
+    longest_clip: PositiveInt | None = None  # This is the length of the longest train clip, in frames.
+    sign_reach: PositiveFloat = 1.0  # A sign may reach this many seconds past its spike.
+    precision: Precision = "float32"  # The activations had this precision when the model was scored.
+    # A rest is motion below `least_motion` that lasts longer than `longest_hold` seconds.
+    least_motion: float = Stillness().least_motion
     longest_hold: PositiveFloat = Stillness().longest_hold
 
     @property
     def stillness(self) -> Stillness:
-        """A hold may always last as long as two of the corpus's signs."""
+        """The limits that define a rest. A hold may always last as long as two of the corpus's signs."""
         return Stillness(self.least_motion, max(self.longest_hold, 4 * self.sign_reach))
 
     @property
     def longest_sentence(self) -> int:
-        """The most frames that are read as one piece."""
+        """The largest number of frames that the model reads as one piece."""
         return (
             math.ceil(1.5 * (self.longest_clip or self.row_frames)) if self.architecture.translator else self.row_frames
         )
 
     @property
     def search_heads(self) -> tuple[str, ...]:
-        """Those that the decoding rule reads."""
+        """The heads that the decoding rule reads."""
         ensemble = self.architecture.ensemble_heads
         return (self.decoding.rule,) if self.decoding and self.decoding.rule in ensemble else ensemble
 
     @property
     def timing_heads(self) -> tuple[str, ...]:
-        """Those that place a gloss in time."""
+        """The heads that are used to place a gloss in time."""
         return self.search_heads[-1:] if self.decoding and self.decoding.rule == "rescore" else self.search_heads
 
     @model_validator(mode="after")
@@ -92,7 +97,7 @@ def save_model(folder: Path, model: StoredModel) -> None:
 
 
 def save_decoding(folder: Path, card: ModelCard, language_model: LanguageModel | None) -> None:
-    """Changes how the model in `folder` decodes. It opens at every moment of that."""
+    """Changes how the model in `folder` decodes. The order of the writes keeps the model loadable throughout."""
     if language_model is not None:
         with atomic_path(folder / _LANGUAGE_MODEL) as partial:
             partial.write_bytes(safetensors.numpy.save(language_model._asdict()))
@@ -102,7 +107,7 @@ def save_decoding(folder: Path, card: ModelCard, language_model: LanguageModel |
 
 
 def _write_card(folder: Path, card: ModelCard) -> None:
-    """For programs, and for people."""
+    """Writes the card as `model.json` for programs, and a summary of it as `README.md` for people."""
     write_json(folder / "model.json", card.model_dump())
     counts = {"glosses": len(card.glosses), "tokens of text": len(card.tokens)}
     vocabulary = " and ".join(f"{count:,} {name}" for name, count in counts.items() if count)
@@ -118,7 +123,7 @@ def _write_card(folder: Path, card: ModelCard) -> None:
 
 
 def load_model(path: str | Path) -> StoredModel:
-    """`path` is a model folder, the workdir that holds one, or a folder that `export` wrote."""
+    """Loads a model. `path` is a model folder, a workdir that holds one, or a folder that `export` wrote."""
     folder = Path(path).expanduser()
     if (folder / "model" / "model.json").is_file():
         folder /= "model"

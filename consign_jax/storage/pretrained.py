@@ -1,4 +1,4 @@
-"""Published PyTorch weights as our variables, read without PyTorch."""
+"""Converts published PyTorch weights to the variables of our modules, without using PyTorch."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -22,7 +22,7 @@ from consign_jax.types import FlatVariables, Variables
 
 DOWNLOADS = {
     "kinetics400": Download("s3d-d76dad2f.pth", "https://download.pytorch.org/models/s3d-d76dad2f.pth", "d76dad2f"),
-    # torchvision's ImageNet weights, under the same names.
+    # This file holds torchvision's ImageNet weights, under torchvision's names.
     "imagenet": Download(
         "resnet18-tv_in1k.safetensors",
         "https://huggingface.co/timm/resnet18.tv_in1k/resolve/main/model.safetensors",
@@ -33,12 +33,12 @@ _NORM_LEAVES = {"scale": "weight", "bias": "bias", "mean": "running_mean", "var"
 _S3D_INDEX = {"block1": 0, "block2_entry": 2, "block2": 3, "block3_0": 5, "block3_1": 6}
 _S3D_INDEX |= {f"block4_{block}": 8 + block for block in range(5)}
 
-# From the path of one of our units to the names of the convolutions and norms that it joins.
+# A function that maps the path of one of our units to the PyTorch names of the convolutions and norms that it joins.
 Naming = Callable[[tuple[str, ...]], list[tuple[str, str]]]
 
 
 def weights_file(source: str | Path, setting: str, cache: str | None = None) -> Path:
-    """`source` is a path, or the name of a download."""
+    """Returns the path of a weights file. `source` is a path, or the name of a download, which is fetched if needed."""
     if str(source) in DOWNLOADS:
         return DOWNLOADS[str(source)].fetch(cache_folder(cache), setting)
     if not Path(source).expanduser().is_file():
@@ -47,7 +47,10 @@ def weights_file(source: str | Path, setting: str, cache: str | None = None) -> 
 
 
 def import_s3d(source: str | Path = "kinetics400") -> tuple[Variables, dict[str, np.ndarray]]:
-    """The variables of `S3D()` from torchvision's or kylemin's file, and the pixel statistics that they expect."""
+    """Reads the variables of `S3D()` from torchvision's or kylemin's weights file.
+
+    Returns the variables, and the pixel statistics that they expect.
+    """
     path = weights_file(source, "--config.weights.s3d")
     state = _read_state(path)
     is_kylemin = any(name.startswith("base.") for name in state)
@@ -59,7 +62,7 @@ def import_s3d(source: str | Path = "kinetics400") -> tuple[Variables, dict[str,
 
 
 def import_resnet18(source: str | Path = "imagenet") -> Variables:
-    """The variables of `ResNet18()` from torchvision's or timm's file."""
+    """Reads the variables of `ResNet18()` from torchvision's or timm's weights file."""
     path = weights_file(source, "--config.weights.resnet")
     return _convert(path, _read_state(path), ResNet18(), _resnet_names, ("fc.",))
 
@@ -108,7 +111,10 @@ def _read_state(path: Path) -> dict[str, np.ndarray]:
 def _convert(
     path: Path, state: Mapping[str, np.ndarray], module: nn.Module, naming: Naming, unused: tuple[str, ...]
 ) -> Variables:
-    """Fills every variable of `module`, and uses every weight that is not under an `unused` prefix."""
+    """Converts a PyTorch state dict to the variables of `module`.
+
+    It is an error unless every variable is filled, and every weight is used that is not under an `unused` prefix.
+    """
     video = jax.ShapeDtypeStruct((1, 4, 32, 32, 3), np.float32)
     shapes = flatten_dict(jax.eval_shape(lambda x: module.init(jax.random.key(0), x, train=False), video))
     left = {name for name in state if not name.startswith(unused) and not name.endswith("num_batches_tracked")}
@@ -133,7 +139,11 @@ def _convert(
 
 
 def _channels_last(parts: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray | None:
-    """Joins output channels, and turns [out, in, *window] into [*window, in, out] without the window's unit axes."""
+    """Joins PyTorch arrays along their output channels, and returns them in our layout and `shape`.
+
+    A kernel [out, in, *window] becomes [*window, in, out], without the window's axes of size 1. Returns None if the
+    arrays do not fit `shape`, or are not finite.
+    """
     if len({part.shape[1:] for part in parts}) > 1 or not parts[0].ndim:
         return None
     value = np.concatenate(parts).astype(np.float32)

@@ -1,4 +1,4 @@
-"""A run's folder. It belongs to one experiment, and to one process at a time."""
+"""Manages a run's folder, the workdir. It belongs to one experiment, and to one process at a time."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,7 +24,7 @@ PATH_SETTINGS = (
     *(f"weights.{name}" for name in ("s3d", "resnet", "start_from")),
 )
 _READING = (f"data.{name}" for name in ("how_to_get", "workers", "columns", "gloss_separator", "media", "allow_leaks"))
-# Settings that cannot change a result. The data and weights behind the paths are compared by content instead.
+# These settings cannot change a result. The data and weights that the paths point to are compared by content instead.
 _FREE_SETTINGS = (*PATH_SETTINGS, "name", "logging.", "model.remat", *_READING)
 
 
@@ -37,7 +37,7 @@ class Workdir:
         self.stages = path / "stages"
         self.teacher = path / "teacher"
         self.report = path / "report.html"
-        self.cache = path / "cache"  # only for hosts that share no other
+        self.cache = path / "cache"  # This is used only when the hosts of a job share no other cache folder.
         self._record = path / "config.json"
 
     @classmethod
@@ -52,7 +52,10 @@ class Workdir:
         return workdir
 
     def precision(self, stage: str) -> str:
-        """Returns that of a finished stage's activations. Formats 1 and 2 did not record it."""
+        """Returns the precision of a finished stage's activations.
+
+        Formats 1 and 2 do not record it, and give float32.
+        """
         file = self.best(stage) / PRECISION_FILE
         return file.read_text(encoding="utf-8") if file.is_file() else "float32"
 
@@ -61,12 +64,15 @@ class Workdir:
         return self._read()["data"]
 
     def best(self, stage: str) -> Path:
-        """It exists once the stage is done."""
+        """Returns the folder of a stage's best weights, which exists once the stage is done."""
         return self.stages / stage / "best"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system frees the lock when its process ends, so a killed run leaves none behind."""
+        """Locks the workdir against other runs.
+
+        The operating system frees the lock when its process ends, so a killed run leaves no lock behind.
+        """
         self.path.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.path / ".lock", blocking=False)
         try:
@@ -79,7 +85,7 @@ class Workdir:
             lock.release()
 
     def stored_config(self) -> Config | None:
-        """The settings of the experiment that is here, if there is one."""
+        """Returns the settings of the experiment in this folder, or None if there is none."""
         if self._record.exists():
             return parse_config(self._read()["config"], self.earlier_behaviour())
         outputs = (self.model, self.results, self.hypotheses, self.stages, self.teacher, self.report)
@@ -89,25 +95,29 @@ class Workdir:
         return None
 
     def experiment(self) -> dict[str, Any]:
-        """The stored settings that bear on results."""
+        """Returns the stored settings that can affect the results."""
         return _settings(self.stored_config() or Config())
 
     def earlier_behaviour(self) -> dict[str, str]:
-        """The settings under which a run that is older than they are goes on as it began."""
+        """Returns overrides for the settings that are newer than this run, so that it goes on as it began."""
         stored = dict(flatten(self._read()["config"])) if self._record.exists() else EARLIER_BEHAVIOUR
         return {key: value for key, value in EARLIER_BEHAVIOUR.items() if key not in stored}
 
     def check_config(self, config: Config) -> None:
-        """Decoding may differ: it is tuned after training, and can be tuned again."""
+        """Raises a UserError if the workdir holds an experiment with other settings.
+
+        The decoding settings may differ, because decoding is tuned after training and can be tuned again.
+        """
         if stored := self.stored_config():
             self._refuse_differences(
                 _settings(stored), _settings(config.model_copy(update={"decoding": stored.decoding}))
             )
 
     def claim(self, config: Config, data: Mapping[str, Any], reader: str) -> None:
-        """Records a new experiment, or makes sure that the data is that of the recorded one.
+        """Records a new experiment, or checks that the data is the same as in the recorded one.
 
-        Fingerprints of recordings can be compared only if they come from the same `reader`.
+        Fingerprints of recordings can be compared only if they come from the same `reader`, which identifies the
+        versions of the code that decoded them.
         """
         if not self._record.exists():
             record = {"format_version": FORMAT_VERSION, "config": config.model_dump(), "data": data, "reader": reader}
@@ -126,7 +136,7 @@ class Workdir:
         remove_partial(self.path)
 
     def has_results_for(self, config: Config, clips: Sequence[Clip], overlap: Mapping[str, Any]) -> bool:
-        """Whether the run is finished, under this decoding, and with these ids and signers for its clips."""
+        """Returns whether the run has finished with these decoding settings, and with these clip ids and signers."""
         if not self.results.exists() or not config.trains_model:
             return self.results.exists()
         stored, results = self.stored_config(), json.loads(self.results.read_bytes())
@@ -140,7 +150,10 @@ class Workdir:
         return True
 
     def reopen(self, config: Config, stages: Sequence[str]) -> None:
-        """Takes the config's decoding. A finished run is then scored again, from its stages' weights."""
+        """Stores the config's decoding settings, and removes the results of a finished run.
+
+        The run is then scored again, from the weights of its stages.
+        """
         if self.results.exists():
             if gone := [stage for stage in stages if not self.best(stage).exists()]:
                 raise UserError(

@@ -1,4 +1,7 @@
-"""Each paper's ablation table, over several seeds. Variants share the stages that they have in common."""
+"""Trains the variants of each paper's ablation table over several seeds.
+
+Variants share the stages that they have in common.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,7 +19,10 @@ _NO_ORDER = {"model.encoder.temporal_positions": "False"}
 
 
 def variants(config: Config) -> dict[str, Changes]:
-    """ConSignformer's Table III, or the spatio-temporal Transformer's Tables 1 to 4. The first is the yardstick."""
+    """Returns the changes of settings that make each variant. The others are compared with the first variant.
+
+    The variants are those of ConSignformer's Table III, or of the spatio-temporal Transformer's Tables 1 to 4.
+    """
     if config.model.translator == "spatio_temporal":
         other = "rgb" if config.model.encoder.input == "flow" else "flow"
         return {

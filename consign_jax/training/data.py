@@ -27,14 +27,14 @@ _RGB_ONLY = ", or train on RGB only (--config.model.streams=rgb --config.stages.
 @dataclass(frozen=True)
 class Corpora:
     main: Corpus
-    other: Corpus | None  # for pretraining, if that has a corpus of its own
-    split_text: Splitter | None  # learnt from train, for a translator
+    other: Corpus | None  # This is the corpus for pretraining, if pretraining has one of its own.
+    split_text: Splitter | None  # Only a translator has a splitter, which is learnt from the train split.
     glosses: Vocabulary
     tokens: Vocabulary
-    longest_text: int  # in train, as tokens
+    longest_text: int  # This is the length of the longest train text, in tokens.
 
     def knowing(self, glosses: Sequence[str], tokens: Sequence[str]) -> "Corpora":
-        """With a starting model's vocabularies added to those that it has."""
+        """Returns a copy with a starting model's glosses and tokens added. An empty vocabulary stays empty."""
         merged = (
             Vocabulary.from_sentences([own.entries, more]) if own.entries else own
             for own, more in ((self.glosses, glosses), (self.tokens, tokens))
@@ -45,12 +45,12 @@ class Corpora:
 @dataclass(frozen=True)
 class TrainingData:
     main: PreparedClips
-    for_pretraining: PreparedClips | None  # None if pretraining is off
+    for_pretraining: PreparedClips | None  # This is None if pretraining is off.
     glosses: Vocabulary
     tokens: Vocabulary
-    longest_text: int  # in train, as tokens
+    longest_text: int  # This is the length of the longest train text, in tokens.
     split_text: Splitter | None
-    keypoint_extractor: str | None  # None if the corpus brought its own keypoints
+    keypoint_extractor: str | None  # This is None if the corpus brought its own keypoints.
 
     def fingerprint(self) -> dict[str, Any]:
         other = self.for_pretraining if self.for_pretraining is not self.main else None
@@ -58,7 +58,7 @@ class TrainingData:
         return {"corpus": self.main.fingerprint() | text, "pretraining corpus": other.fingerprint() if other else {}}
 
     def with_glosses(self) -> PreparedClips:
-        """The clips that a recognition stage can use."""
+        """Returns the clips that have glosses, which are those that a recognition stage can use."""
         glossed = self.main.select([index for index, clip in enumerate(self.main.clips) if clip.glosses])
         if not glossed.split("dev"):
             raise UserError(
@@ -73,7 +73,7 @@ def is_synthetic(config: Config) -> bool:
 
 
 def corpus_path(config: Config) -> Path:
-    """Where the corpus is. A synthetic one is drawn first."""
+    """Returns the path of the corpus. A synthetic corpus is drawn first, if it is not yet in the cache."""
     data = config.data
     if is_synthetic(config):
         return demo_corpus(cache_folder(data.cache) / "synthetic", data.synthetic)
@@ -128,7 +128,10 @@ def open_corpora(config: Config) -> Corpora:
 
 
 def prepare_corpora(config: Config, corpora: Corpora, landmark_cache: Path | None = None) -> TrainingData:
-    """Extracted keypoints go to `landmark_cache`, by default the config's cache."""
+    """Prepares and caches the clips of each corpus as the inputs that the stages read.
+
+    Extracted keypoints go to `landmark_cache`, which is the config's cache by default.
+    """
     prepared = functools.partial(_prepare, landmark_cache)
     inputs = _inputs(config)
     sizes_read = [config.model.image_size] if config.model.inputs & inputs & {"frames", "flow"} else []
@@ -152,7 +155,10 @@ def prepare_corpora(config: Config, corpora: Corpora, landmark_cache: Path | Non
 
 
 def _with_separate_splits(corpus: Corpus, config: Config) -> Corpus:
-    """A known corpus's official splits are taken as they are."""
+    """Returns the corpus with a dev split, and refuses it if two splits share a recording.
+
+    The check is skipped with `data.allow_leaks`, and for a known corpus, whose official splits are taken as they are.
+    """
     split = corpus.with_dev_split(config.data.dev_share, config.seed)
     if config.data.allow_leaks or corpus.protocol:
         return split
@@ -162,7 +168,7 @@ def _with_separate_splits(corpus: Corpus, config: Config) -> Corpus:
 
 
 def _with_tokens(corpus: Corpus, config: TextConfig) -> tuple[Corpus, Splitter]:
-    """Learns the tokens from train, and marks every text that has too many."""
+    """Learns the tokens from the train split, and marks every text that has too many tokens as a problem."""
     texts = [clip.text for clip in corpus.split("train") if clip.text]
     if not texts:
         corpus.raise_problems()
@@ -197,7 +203,7 @@ def _prepare(
 
 
 def _for_other_corpus(data: DataConfig) -> DataConfig:
-    """Without the settings that describe the main corpus."""
+    """Returns the data settings for the pretraining corpus, which leave out those that describe the main corpus."""
     return DataConfig(
         cache=data.cache, workers=data.workers, landmarker=data.landmarker, convert_keypoints=data.convert_keypoints
     )

@@ -1,4 +1,4 @@
-"""A corpus as packed and augmented batches, for a training loop of one's own."""
+"""Provides a corpus as packed and augmented batches, for a training loop of your own."""
 
 import functools
 from collections.abc import Iterator
@@ -22,13 +22,13 @@ from consign_jax.types import steps_needed
 
 
 class PackedBatch(NamedTuple):
-    """R rows that hold up to M clips each. `packed_ctc_loss` takes the last four fields, in this order."""
+    """A batch of R rows that hold up to M clips each. `packed_ctc_loss` takes the last four fields, in this order."""
 
     inputs: Inputs
-    clips: Int[np.ndarray, "R M"]  # each slot's index in `Dataset.clips(split)`, or -1 if it is empty
-    starts: Int[np.ndarray, "R M"]  # in steps of the model's output
-    steps: Int[np.ndarray, "R M"]  # 0 in an empty slot
-    labels: Int[np.ndarray, "R M L"]  # class n is `Dataset.glosses[n - 1]`
+    clips: Int[np.ndarray, "R M"]  # Each slot holds its clip's index in `Dataset.clips(split)`, or -1 if it is empty.
+    starts: Int[np.ndarray, "R M"]  # Each clip starts at this step of the model's output.
+    steps: Int[np.ndarray, "R M"]  # Each clip has this many steps. An empty slot has 0.
+    labels: Int[np.ndarray, "R M L"]  # Class n is `Dataset.glosses[n - 1]`.
     label_lengths: Int[np.ndarray, "R M"]
 
 
@@ -62,11 +62,11 @@ class Dataset:
         return self._data.main.split(split).clips
 
     def batches(self, split: str = "train", epochs: int = 1, seed: int = 0) -> Iterator[PackedBatch]:
-        """Yields batches of one shape, which are read in the background.
+        """Yields batches that all have the same shape, and reads them in the background.
 
-        Those of train are shuffled and augmented anew in each of the `epochs`, as the `seed` decides. Those of dev
-        and test are neither, and come once. There, a clip that is longer than a row comes as several windows, and a
-        gloss that train lacks is left out of the labels.
+        Train batches are shuffled and augmented anew in each of the `epochs`, as the `seed` decides. Dev and test
+        batches are neither shuffled nor augmented, and come only once. In those splits, a clip that is longer than a
+        row comes as several windows, and a gloss that train lacks is left out of the labels.
         """
         clips, numbers, stride = self._data.main.split(split), self._data.glosses.numbers, self._shape.stride
         if not clips:

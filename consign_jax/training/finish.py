@@ -1,4 +1,4 @@
-"""After the last stage: tune decoding on dev, export the model, and score test once."""
+"""Finishes a run after its last stage: tunes decoding on dev, exports the model, and scores test once."""
 
 import json
 from typing import Any
@@ -20,7 +20,10 @@ from consign_jax.training.data import Corpora
 
 
 def gloss_language_model(config: Config, corpora: Corpora) -> LanguageModel | None:
-    """It is built before any training, because it may prove too large."""
+    """Builds the n-gram language model over glosses, or returns None if the run uses none.
+
+    It is built before any training, because it may turn out to be too large.
+    """
     glossed = [clip for clip in corpora.main.clips if clip.glosses and corpora.glosses.entries]
     if not (config.decoding.lm_order and config.trains_model and any(clip.split == "dev" for clip in glossed)):
         return None
@@ -31,7 +34,10 @@ def gloss_language_model(config: Config, corpora: Corpora) -> LanguageModel | No
 def finish(
     config: Config, clips: PreparedClips, model: StoredModel, dtype: DTypeLike, shape: BatchShape, workdir: Workdir
 ) -> dict[str, Any]:
-    """Test is first looked at when the model and its decoding are already on disk."""
+    """Tunes decoding on dev, saves the model, and returns its scores on dev and test.
+
+    The test split is not decoded until the model and its decoding settings are on disk.
+    """
     card, variables, language_model = model
     sweep, text_sweep = scoring.sweep(
         Network(model, dtype, shape, config.data.workers), clips.split("dev"), config.decoding

@@ -16,7 +16,8 @@ from consign_jax.training.state import TrainState, make_step, random_key
 from consign_jax.training.tasks.task import Task
 from consign_jax.types import Batch
 
-# For what the compiler's plan leaves out: cuDNN's workspace, the batches on their way, and fragmentation.
+# A step may plan to use this share of the memory. The rest is for what the compiler's plan leaves out: cuDNN's
+# workspace, the batches that are being transferred, and fragmentation.
 _USABLE_SHARE = 0.9
 
 
@@ -28,7 +29,11 @@ class FittedStep(NamedTuple):
 def fitted_step(
     task: Task, optimizer: optax.GradientTransformation, mesh: Mesh, state: TrainState, batch: Batch, limit: int
 ) -> FittedStep:
-    """Unless the task's `remat` is set, activations are recomputed only if `limit` bytes are too few otherwise."""
+    """Compiles the training step for a device with `limit` bytes of memory.
+
+    If the task sets `remat`, that setting is followed. Otherwise, activations are recomputed only if the step would not
+    fit without that.
+    """
 
     def lower(remat: bool) -> jax.stages.Lowered:
         rest = (jax.eval_shape(lambda: random_key(0)), np.float32(0), first_loss_scale(task.dtype))
@@ -40,11 +45,11 @@ def fitted_step(
     try:
         plain = lower(False).compile()
     except Exception as error:
-        # A GPU's compiler tries kernels out, on arrays of their real size.
+        # Compiling can itself run out of memory, because a GPU's compiler tries kernels out on arrays of full size.
         if not is_out_of_memory(error):
             raise
         plain = None
-    # Hosts must all run one program, whatever their cards.
+    # All hosts must run the same program, even if their GPUs differ.
     [too_large] = from_all_hosts(plain is None or planned_bytes(plain) > _USABLE_SHARE * limit)
     if plain is not None and not too_large:
         return FittedStep(plain, False)
@@ -53,13 +58,16 @@ def fitted_step(
 
 
 def planned_bytes(compiled: jax.stages.Compiled) -> int:
-    """On each device."""
+    """Returns the bytes of memory that the compiler plans to use on each device."""
     plan: Any = compiled.memory_analysis()
     return plan.temp_size_in_bytes + plan.argument_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes
 
 
 def memory_limit() -> int:
-    """What JAX may use of the smallest device here. Devices that state no limit share the host's memory."""
+    """Returns the bytes that JAX may use on this host's smallest device.
+
+    Devices that state no limit get equal shares of the host's memory.
+    """
     devices = jax.local_devices()
     shared = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // len(devices)
     return min((device.memory_stats() or {}).get("bytes_limit", shared) for device in devices)

@@ -1,4 +1,7 @@
-"""Many small arrays as a few long vectors, so that the optimiser is a few kernels and not several for each weight."""
+"""Joins many small arrays into a few long vectors.
+
+The optimiser then runs as a few kernels in all, instead of several kernels for each weight.
+"""
 
 import math
 from collections.abc import Callable
@@ -13,9 +16,9 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from consign_jax.types import AnyArray, Variables
 
 Path = tuple[str, ...]
-# The factor on a parameter's learning rate, by its path.
+# A function that maps a parameter's path to the factor on its learning rate.
 Rate = Callable[[Path], float]
-# XLA would join more than 128 in two passes.
+# XLA would need two passes to concatenate more than 128 arrays.
 _ARRAYS_IN_A_VECTOR = 128
 
 
@@ -28,14 +31,21 @@ class _Group(NamedTuple):
 
 @struct.dataclass
 class Flat:
-    """A nested dict of arrays, as vectors that each have one rate. NumPy's arrays stay on the host."""
+    """A nested dict of arrays, stored as a few vectors.
+
+    The arrays in one vector share a factor on the learning rate. NumPy arrays stay on the host.
+    """
 
     vectors: tuple[AnyArray, ...]
     groups: tuple[_Group, ...] = struct.field(pytree_node=False)
 
     @classmethod
     def of(cls, tree: Variables, rate: Rate = lambda path: 1.0, outputs_first: bool = False) -> "Flat":
-        """With `outputs_first`, a convolution's kernel lies as cuDNN reads it and writes its gradient."""
+        """Joins the arrays of `tree` into vectors.
+
+        With `outputs_first`, a convolution's kernel is stored with its output channels first. That is the layout in
+        which cuDNN reads the kernel and writes its gradient.
+        """
         by_rate: dict[float, dict[Path, AnyArray]] = {}
         for path, x in sorted(flatten_dict(tree).items()):
             by_rate.setdefault(rate(path), {})[path] = x

@@ -1,4 +1,4 @@
-"""One job on several hosts."""
+"""Runs one job on several hosts."""
 
 import atexit
 import logging
@@ -22,7 +22,10 @@ _HEARTBEAT_SECONDS = 30
 
 @contextmanager
 def joined_hosts(coordinator: str | None, hosts: int | None, index: int | None) -> Iterator[None]:
-    """With no arguments, it joins a SLURM step, an Open MPI job or a TPU pod if this process is part of one."""
+    """Connects this process to the other hosts of its job, if there are any.
+
+    If the arguments are all None, it joins the SLURM step, Open MPI job or TPU pod that this process is part of.
+    """
     arguments = joining_arguments(os.environ, coordinator, hosts, index)
     if arguments is None:
         yield
@@ -41,7 +44,7 @@ def joined_hosts(coordinator: str | None, hosts: int | None, index: int | None) 
 
 
 def shared_cache(cache: Path, instead: Path) -> Path:
-    """`cache` if every host sees the same folder there, and else `instead`."""
+    """Returns `cache` if every host sees the same folder at that path. Otherwise it returns `instead`."""
     if is_one_host():
         return cache
     [number] = from_all_hosts(secrets.randbits(31))

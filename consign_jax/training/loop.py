@@ -1,4 +1,4 @@
-"""The training loop that every stage runs."""
+"""Implements the training loop that every stage runs."""
 
 import math
 import time
@@ -45,7 +45,7 @@ class Best(NamedTuple):
     """The best weights so far. They are saved with the state, so that the two can never disagree."""
 
     variables: Variables
-    scores: dict[str, Any]  # with the step; empty before the first validation
+    scores: dict[str, Any]  # The dev scores and the step of these weights. It is empty before the first validation.
 
 
 class StageRun:
@@ -95,7 +95,10 @@ class StageRun:
     def _start(
         self, checkpoints: Checkpoints, inherited: Callable[[], FlatVariables], example: Batch
     ) -> tuple[TrainState, Best]:
-        """On the host."""
+        """Returns the stage's first state and best weights, as host arrays.
+
+        They come from the latest checkpoint if there is one, and are initialised otherwise.
+        """
 
         def fresh_state(key: Any, batch: Any, taken: FlatVariables) -> TrainState:
             return initial_state(overlay(self.stage.task.initialize(key, batch), taken), self.optimizer)
@@ -149,13 +152,15 @@ class StageRun:
                         raise self._diverged(f"the last {int(state.skipped_in_a_row)} steps were not finite")
                 if validates:
                     best = self._validate(step, state, best, monitor)
-                # Hosts must save and stop at the same step, and asking the others is a wait.
+                # All hosts must save and stop at the same step. Asking the others means waiting for them, so several
+                # hosts do that only at the steps that report.
                 if not reports and not is_one_host():
                     continue
                 waited_long = time.monotonic() - saved_at >= logging.checkpoint_seconds
                 stopping, is_due = from_all_hosts(stop.signal_number or 0, waited_long)
                 if stopping or step == self.steps or is_due:
-                    # The scale is a note and no part of the state, so that a run can resume in another precision.
+                    # The loss scale is saved in the notes and not in the state, so that a run can resume in another
+                    # precision.
                     notes = best.scores | ({} if self.loss_scale is None else {LOSS_SCALE: float(self.loss_scale)})
                     checkpoints.save(step, {"state": unflattened(state), "best": best.variables}, notes)
                     saved_at = time.monotonic()

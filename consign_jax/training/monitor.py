@@ -1,4 +1,4 @@
-"""A stage's progress bar and TensorBoard curves."""
+"""Shows a stage's progress bar, and writes its TensorBoard curves."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -15,7 +15,7 @@ from consign_jax.progress import log, progress_bar
 from consign_jax.training.state import LOSS_SCALE
 
 Item = TypeVar("Item")
-# It gets the name of the stage, the step, and numbers by their names.
+# A callback gets the name of the stage, the step, and a dict from the names of metrics to their values.
 Callback = Callable[[str, int, dict[str, float]], object]
 _CURVES = ("wer", "mse", "bleu4", "chrf")
 
@@ -26,9 +26,9 @@ class Monitor:
     def __init__(
         self, name: str, folder: Path | None, first_step: int, steps: int, callback: Callback | None = None
     ) -> None:
-        """On all hosts but the lead, there is no `folder`, and nothing is written or called."""
+        """On every host but the lead, `folder` is None. Then no curves are written, and `callback` is not called."""
         self._name, self._callback = name, callback if folder else None
-        # TensorBoard hides what a killed run logged after its last checkpoint.
+        # `purge_step` makes TensorBoard hide what a killed run logged after its last checkpoint.
         self._writer = folder and SummaryWriter(str(folder.absolute()), purge_step=first_step + 1, flush_secs=10)
         layout = "{desc}: {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{remaining} left{postfix}]"
         self._bar = progress_bar(desc=name, total=steps, initial=first_step, bar_format=layout, smoothing=0.1)
@@ -39,7 +39,7 @@ class Monitor:
         self._since, self._frames, self._waited = time.perf_counter(), 0, 0.0
 
     def timed(self, batches: Iterable[Item]) -> Iterator[Item]:
-        """Counts the time spent waiting for each batch."""
+        """Yields the batches, and adds up the time that is spent waiting for them."""
         asked = time.perf_counter()
         for batch in batches:
             self._waited += time.perf_counter() - asked

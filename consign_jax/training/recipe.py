@@ -1,4 +1,7 @@
-"""The whole job: prepare, train each stage, tune decoding on dev, export, score test once, and report."""
+"""Runs the whole job, from a config to a report.
+
+It prepares the data, trains each stage, tunes decoding on dev, exports the model, scores test once, and reports.
+"""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -73,7 +76,7 @@ def train(
         data = prepare_corpora(config, corpora, shared_cache(cache_folder(config.data.cache), folder.cache))
         stages, shared = (edit_stages or list)(list_stages(config, data, loss)), overlap(corpora.main)
         fingerprint = {**data.fingerprint(), "starting weights": start.fingerprint()}
-        # A run must not go on without the code that it began with, which only its name can stand for.
+        # A run must not resume without the user's code that it began with. Only the name of that code can be recorded.
         own_code = {"own loss": loss, "edited stages": edit_stages}
         fingerprint |= {name: getattr(code, "__name__", type(code).__name__) for name, code in own_code.items() if code}
         is_finished = folder.has_results_for(config, corpora.main.clips, shared)
@@ -107,9 +110,9 @@ def train(
 
 
 def _plan_run(config: Config, workdir: Workdir) -> tuple[Config, Corpora, Start]:
-    """Reads the labels and the starting weights. The config comes back as the run will have it."""
+    """Reads the labels and the starting weights, and returns them with the config that the run will really use."""
     stored = workdir.stored_config()
-    # An unset batch size never depends on the devices, which would make it another experiment.
+    # The default batch size does not depend on the devices, because another batch size is another experiment.
     rows = config.batch.rows or (stored and stored.batch.rows) or DEFAULT_ROWS
     config = resolve_config(config, {"batch.rows": str(rows), **workdir.earlier_behaviour()})
     corpora = open_corpora(config)
@@ -144,7 +147,10 @@ def _batch_shape(config: Config) -> BatchShape:
 def _run_stage(
     stage: Stage, given: FlatVariables, config: Config, shape: BatchShape, workdir: Workdir, callback: Callback | None
 ) -> dict[str, Any]:
-    """What earlier stages hand over goes before the `given` starting weights."""
+    """Trains one stage, unless it has already finished, and returns its scores.
+
+    Weights that earlier stages hand over take precedence over the `given` starting weights.
+    """
     best = workdir.best(stage.name)
     from_all_hosts()
     if best.exists():
@@ -187,7 +193,7 @@ def _finish(
 def _write_results(
     results: Mapping[str, Any], config: Config, data: TrainingData, last: Stage, workdir: Workdir
 ) -> None:
-    """`results.json` comes last, because it marks the run as finished."""
+    """Writes the report and the results. `results.json` comes last, because it marks the run as finished."""
     if config.logging.report != "off":
         write_text(workdir.report, render_report(results, config, data.main, last.task.card, last.task.inputs, workdir))
     write_json(workdir.results, results)

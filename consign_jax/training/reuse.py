@@ -1,7 +1,7 @@
-"""Copies a finished stage from another workdir, if the same data and settings decided it there.
+"""Copies a finished stage from another workdir, if it was trained there on the same data and settings.
 
-Both sides are described anew from their configs. A setting that is newer than the other workdir then has its default
-on both sides, and does not stand in the way.
+The settings to compare are worked out afresh from the configs of both workdirs. A setting that is newer than the other
+workdir then takes its default there, and does not prevent the copy if it has its default here too.
 """
 
 import shutil
@@ -21,7 +21,10 @@ _TRANSLATOR_ONLY = {"translator", "encoder", "decoder"}
 
 
 def copy_if_done(stage: str, others: Sequence[Workdir], workdir: Workdir) -> None:
-    """Logs why each of the `others` that has the stage cannot give it."""
+    """Copies the stage from the first of the `others` that has finished it with the same data and settings.
+
+    For each workdir that has finished the stage but does not match, it logs what differs.
+    """
     if (workdir.stages / stage).exists():
         return
     wanted = _facts(workdir, stage, training_precision(_config(workdir).precision))
@@ -36,7 +39,7 @@ def copy_if_done(stage: str, others: Sequence[Workdir], workdir: Workdir) -> Non
 
 
 def deciding_settings(config: Config, stage: str) -> dict[str, Any]:
-    """Returns the settings that bear on a stage's result, with those of the stages that it starts from."""
+    """Returns the settings that affect a stage's result, including those of the stages that it starts from."""
     shared = config.model_dump(include={"seed", "protocol", "augment", "batch", "optimizer"})
     facts = dict(flatten(shared))
     earlier = ["pretrain"] * config.pretrains

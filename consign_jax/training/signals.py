@@ -15,9 +15,10 @@ class StopRequest:
 
 @contextmanager
 def deferred_signals() -> Iterator[StopRequest]:
-    """A signal marks the request, and raises Interrupted when the block ends.
+    """Defers SIGINT and SIGTERM until the block ends, and then raises Interrupted.
 
-    Repeats change nothing: `timeout` and batch schedulers send each signal more than once.
+    A signal is recorded in the StopRequest that this yields, so that the block can stop early. A repeated signal
+    changes nothing, because `timeout` and batch schedulers send each signal more than once.
     """
     request = StopRequest()
 

@@ -1,4 +1,4 @@
-"""The recipe as data: each stage's task, its clips, and where its weights come from."""
+"""Describes the recipe as data: each stage's task, its clips, and where its weights come from."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -24,7 +24,11 @@ from consign_jax.types import FlatVariables, Variables
 
 
 class Handover(NamedTuple):
-    """The module `source` of an earlier stage's best weights becomes this stage's `target`. None is every module."""
+    """Passes the best weights of an earlier `stage` on to a later one.
+
+    The earlier stage's module `source` becomes the later stage's module `target`. With None for both, every module is
+    passed on under its own name.
+    """
 
     stage: str
     source: str | None = None
@@ -33,7 +37,7 @@ class Handover(NamedTuple):
 
 @dataclass(frozen=True)
 class Stage:
-    """One run of the training loop. Its folder in the workdir has its `name`."""
+    """One run of the training loop. Its `name` is also the name of its folder in the workdir."""
 
     name: str
     task: Task
@@ -50,7 +54,7 @@ def stage_model(config: Config, stage: str) -> ModelConfig:
 
 
 def list_stages(config: Config, data: TrainingData, loss: OwnLoss | None = None) -> list[Stage]:
-    """The stages that `config` switches on. The last one trains the final model."""
+    """Returns the stages that `config` switches on. The last one trains the final model."""
     stages: dict[str, Stage] = {}
     model = config.model
     if model.translator:
@@ -104,7 +108,7 @@ def _distillation(config: Config, data: TrainingData) -> Distillation:
 
 
 def model_card(config: Config, data: TrainingData, model: ModelConfig) -> ModelCard:
-    """With greedy decoding, until dev has chosen."""
+    """Returns the card of a model that is to be trained. Its decoding is greedy until a decoding is chosen on dev."""
     train = data.main.split("train")
     per_gloss = [
         frames / len(clip.glosses) for clip, frames in zip(train.clips, train.lengths, strict=True) if clip.glosses
@@ -141,7 +145,7 @@ def _handovers(model: ModelConfig, earlier: Collection[str], recognition_stage: 
 
 
 def inherited_variables(stage: Stage, earlier: Mapping[str, Variables]) -> FlatVariables:
-    """The part of a stage's variables that it takes over from the `earlier` stages' best."""
+    """Returns the variables that a stage takes over from the best weights of the `earlier` stages."""
     return {
         (collection, target or module, *rest): value
         for name, source, target in stage.handovers

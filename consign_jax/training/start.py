@@ -1,4 +1,4 @@
-"""The weights that a run starts from: a published backbone's, a trained model, or a pretrained Conformer."""
+"""Loads the weights that a run starts from: a published backbone, a trained model, or a pretrained Conformer."""
 
 import hashlib
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ _FRONT_END_SIZES = ("image_size", "heatmap_size", "heatmap_sigma", "s3d_width", 
 @dataclass(frozen=True)
 class Start:
     variables: FlatVariables = field(default_factory=dict)
-    card: ModelCard | None = None  # of the model that is being fine-tuned
+    card: ModelCard | None = None  # This is the card of the model that is being fine-tuned, if there is one.
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
@@ -39,7 +39,11 @@ class Start:
         return digest.hexdigest()[:24] if self.variables else "random"
 
     def fitted_to(self, new: ModelCard) -> FlatVariables:
-        """The variables, with classifiers for the new vocabularies and without layers that read another layout."""
+        """Returns the starting variables, adapted to the model of the card `new`.
+
+        The classifiers and the token embedding are rearranged for the new vocabularies. Layers that read inputs of
+        another layout are left out.
+        """
         if self.card is None:
             return self.variables
         by_gloss = _known_columns(self.card.glosses, new.glosses, "glosses")
@@ -58,9 +62,10 @@ class Start:
 
 
 def starting_point(config: Config, keeps_cmra: bool = False) -> tuple[Config, Start]:
-    """Loads the starting weights. The config comes back with the sizes of a model that it starts from.
+    """Loads the starting weights, and returns the config with the sizes of the model that it starts from, if any.
 
-    A run that has begun with CMRA `keeps_cmra`.
+    Cross-modal attention (CMRA) is switched off if that model was trained without it. `keeps_cmra` prevents that, for a
+    run that has already begun with CMRA.
     """
     if not config.trains_model:
         return config, Start()
@@ -87,7 +92,7 @@ def starting_point(config: Config, keeps_cmra: bool = False) -> tuple[Config, St
         streams = ",".join(card.architecture.streams)
         raise UserError(f"The model in {folder.path} has the streams {streams}. Give --config.model.streams={streams}.")
     translator_sizes = ("encoder", "decoder") if config.model.translator and card.architecture.translator else ()
-    # CMRA has no weights, so with it a model that was trained without would fit, and compute something else.
+    # CMRA has no weights. A model that was trained without it would still load with it, but compute something else.
     attention = ("cmra",) if config.model.cmra and not keeps_cmra else ()
     config = _with_sizes(config, card.architecture, _CONFORMER_SIZES + _FRONT_END_SIZES + translator_sizes + attention)
     parts = {*config.model.streams, *[config.model.decoder_kind] * bool(translator_sizes)}
@@ -101,7 +106,10 @@ def starting_point(config: Config, keeps_cmra: bool = False) -> tuple[Config, St
 
 
 def overlay(initial: Variables, taken: FlatVariables) -> Variables:
-    """Replaces initial values. Modules that the model lacks are passed over; any other misfit is an error."""
+    """Returns the `initial` variables with the `taken` values in their places.
+
+    Values for modules that the model lacks are skipped. Any other value that does not fit is an error.
+    """
     variables = flatten_dict(initial)
     for key, value in taken.items():
         if key[1] in initial.get(key[0], ()):
@@ -112,7 +120,7 @@ def overlay(initial: Variables, taken: FlatVariables) -> Variables:
 
 
 def _known_columns(old: Sequence[str], new: Sequence[str], what: str) -> np.ndarray:
-    """Each new class's number in the old vocabulary, or -1."""
+    """Returns each new class's number in the old vocabulary, or -1 if the old vocabulary lacks it."""
     numbers = Vocabulary(old).numbers
     columns = np.array([0, *(numbers.get(entry, -1) for entry in new)])
     if new:
@@ -129,7 +137,10 @@ def _check_same_encoder(wanted: ModelConfig, stored: ModelConfig, folder: Path) 
 
 
 def _with_sizes(config: Config, model: ModelConfig, names: tuple[str, ...]) -> Config:
-    """Also switches pretraining off: the Conformers already have weights."""
+    """Returns the config with the settings `names` taken from `model`.
+
+    It also switches pretraining off, because the Conformers already have weights.
+    """
     frozen = {"frozen_layers": config.model.encoder.frozen_layers}
     model = model.model_copy(update={"encoder": model.encoder.model_copy(update=frozen)})
     sizes = {name: getattr(model, name) for name in names if getattr(model, name) != getattr(config.model, name)}

@@ -1,4 +1,4 @@
-"""The training state, its optimiser and the pure step that advances it."""
+"""Defines the training state, its optimiser, and the pure step function that advances it."""
 
 import functools
 from collections.abc import Callable
@@ -17,7 +17,8 @@ from consign_jax.ops.precision import next_loss_scale
 from consign_jax.training.flat import Flat, Rate
 from consign_jax.types import Batch, Variables
 
-# From variables, a batch and a key to the loss, the new batch statistics and named parts of the loss.
+# A loss function takes the variables, a batch and a key. It returns the loss, the new batch statistics and the named
+# parts of the loss.
 LossFunction = Callable[[Variables, Batch, Array], tuple[Array, tuple[Any, dict[str, Array]]]]
 # The collections that make up a model.
 MODEL = ("params", "batch_stats")
@@ -26,12 +27,15 @@ LOSS_SCALE = "loss_scale"
 
 
 class TrainState(NamedTuple):
-    """Checkpoints hold it with nested dicts of arrays. The step takes it `flattened`."""
+    """The state that a training step advances.
+
+    In checkpoints, its variables are nested dicts of arrays. The step function takes the form that `flattened` returns.
+    """
 
     step: Array
     variables: Variables  # "params", "batch_stats", and any other collection that a task only reads
     optimizer: Any
-    skipped: Array  # steps dropped for not being finite
+    skipped: Array  # This counts the steps that were dropped because they were not finite.
     skipped_in_a_row: Array
 
 
@@ -41,30 +45,42 @@ def random_key(seed: int) -> Array:
 
 
 def learning_rates(peak: float, warmup: float, steps: int) -> np.ndarray:
-    """For each step: a linear rise over the first `warmup` of them, then a cosine decay."""
+    """Returns the learning rate of each step.
+
+    It rises linearly over the first `warmup` share of the steps, and then decays along a cosine.
+    """
     return np.asarray(
         jax.jit(optax.warmup_cosine_decay_schedule(0.0, peak, int(warmup * steps), steps))(np.arange(steps))
     )
 
 
 def make_optimizer(config: OptimizerConfig) -> optax.GradientTransformation:
-    """Adam with the paper's L2 penalty in the gradient, or AdamW, at a learning rate of 1."""
+    """Returns Adam with the paper's L2 penalty in the gradient, or AdamW if `decoupled_decay` is set.
+
+    Its learning rate is 1, because the step function applies the real rate.
+    """
     adam, decay = optax.scale_by_adam(*config.betas), optax.add_decayed_weights(config.weight_decay)
     return optax.chain(
         optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
         *((adam, decay) if config.decoupled_decay else (decay, adam)),
-        # A schedule, because checkpoints hold its count.
+        # The constant rate is given as a schedule, because checkpoints hold a schedule's step count.
         optax.scale_by_learning_rate(lambda count: 1.0),
     )
 
 
 def model_variables(state: TrainState) -> Variables:
-    """Of a flattened state. They are on the host, and so safe from the next step."""
+    """Returns the model's variables from a flattened state.
+
+    They are copied to the host, so the next step cannot overwrite them.
+    """
     return unflattened({name: state.variables[name] for name in MODEL})
 
 
 def flattened(state: TrainState, rate: Rate, mesh: Mesh) -> TrainState:
-    """`rate` is the factor on each parameter's learning rate. At 0 no gradient is computed."""
+    """Returns the state with the model's variables and the optimiser's moments joined into `Flat` vectors.
+
+    `rate` gives the factor on each parameter's learning rate. Where it is 0, no gradient is computed.
+    """
     flat = functools.partial(Flat.of, rate=rate, outputs_first=platform_of(mesh) == "gpu")
     model = {"params": flat(state.variables["params"]), "batch_stats": Flat.of(state.variables["batch_stats"])}
 
@@ -76,7 +92,7 @@ def flattened(state: TrainState, rate: Rate, mesh: Mesh) -> TrainState:
 
 
 def unflattened(state: Any) -> Any:
-    """A copy on the host."""
+    """Returns a copy of `state` on the host, with each `Flat` turned back into a nested dict of arrays."""
 
     def is_flat(node: Any) -> bool:
         return isinstance(node, Flat)
@@ -90,10 +106,10 @@ def initial_state(variables: Variables, optimizer: optax.GradientTransformation)
 
 
 def make_step(loss_function: LossFunction, optimizer: optax.GradientTransformation, mesh: Mesh) -> jax.stages.Wrapped:
-    """The jitted `step(state, batch, key, learning_rate, loss_scale) -> (state, metrics)`, for a flattened state.
+    """Returns the jitted function `step(state, batch, key, learning_rate, loss_scale) -> (state, metrics)`.
 
-    Key and step count decide its randomness. Runs that differ in seed, epochs or learning rate share one program.
-    `loss_scale` is None unless the activations are float16.
+    The state must be flattened. The key and the step count decide the step's randomness. Runs that differ only in seed,
+    epochs or learning rate share one compiled program. `loss_scale` is None unless the activations are float16.
     """
     whole = replicated(mesh)
 

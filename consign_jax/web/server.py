@@ -1,4 +1,4 @@
-"""Serves the page, and transcribes what it uploads. Nothing else is served, and nothing is kept."""
+"""Serves the web page, and transcribes the clips that it uploads. Nothing else is served, and nothing is kept."""
 
 import asyncio
 import dataclasses
@@ -50,7 +50,10 @@ def run_server(model: Recognizer, host: str, port: int, megabytes: int) -> None:
 
 
 def make_app(model: Recognizer, megabytes: int, hosts: list[str]) -> Starlette:
-    """`hosts` are the names that it answers to: another site's name must not lead a browser here."""
+    """Builds the web application, which answers only to the host names in `hosts`.
+
+    That keeps another site from pointing its own name at this server to reach it through a browser.
+    """
     uploads, one_at_a_time = asyncio.Semaphore(_MOST_UPLOADS), asyncio.Lock()
 
     async def describe(request: Request) -> Response:
@@ -73,7 +76,8 @@ def make_app(model: Recognizer, megabytes: int, hosts: list[str]) -> Starlette:
                 except (UserError, OSError, ClientDisconnect) as error:
                     return _json({"error": str(error).replace(str(file), name)}, 400)
 
-    # A browser sends PUT to another origin only with leave, which this server never gives.
+    # Uploads use PUT, because a browser sends PUT to another origin only with a CORS permission, which this server
+    # never gives.
     routes = [Route("/model", describe), Route("/transcribe", transcribe, methods=["PUT"])]
     routes += [Route(path, _static(*file)) for path, file in _FILES.items()]
     return Starlette(routes=routes, middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=hosts)])

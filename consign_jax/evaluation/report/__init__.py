@@ -1,1 +1,1 @@
-"""A run's self-contained report.html."""
+"""Builds a run's self-contained report.html."""

@@ -1,4 +1,4 @@
-"""A translator's attention, drawn."""
+"""Draws a translator's attention."""
 
 import math
 from functools import partial
@@ -13,7 +13,7 @@ _FRAMES_ACROSS = 6
 
 
 def attention_pictures(attention: AttentionTrace) -> dict[str, str]:
-    """SVG by name: `frames`, `self_attention` and `cross_attention`, as far as the model has each."""
+    """Returns SVG pictures by name: those of `frames`, `self_attention` and `cross_attention` that the trace has."""
     tokens = [token.strip() or "·" for token in attention.tokens]
     written, read = [*tokens, "(end)"], ["(start)", *tokens]
     side, pictures = 1.2 + 0.14 * len(written), {}
@@ -37,7 +37,11 @@ def _draw_frames(attention: AttentionTrace, rows: int, figure: Figure) -> None:
 
 
 def _draw_heads(layers: list[np.ndarray], written: list[str], columns: list[str] | float, figure: Figure) -> None:
-    """`columns` are the tokens that were read, or the clip's length in seconds."""
+    """Draws the attention of each head in each layer.
+
+    `columns` is the list of tokens that were read for self-attention, or the clip's length in seconds for
+    cross-attention.
+    """
     grid = figure.subplots(len(layers), len(layers[0]), squeeze=False, sharey=True)
     for (layer, head), axes in np.ndenumerate(grid):
         span = (-0.5, len(columns) - 0.5) if isinstance(columns, list) else (0, columns)

@@ -1,4 +1,4 @@
-"""Training clips as the network sees them, with their keypoints drawn on."""
+"""Draws training clips as the network sees them, with their keypoints on top."""
 
 import functools
 from collections.abc import Collection
@@ -20,7 +20,7 @@ _CLIPS, _FRAMES, _SIDE = 4, 8, 128
 def augmented_clips(
     train: PreparedClips, card: ModelCard, augment: AugmentConfig, inputs: Collection[str]
 ) -> dict[int, bytes]:
-    """A JPEG strip for each of a few clips, by index."""
+    """Returns a strip of augmented frames, as a JPEG, for each of a few clips. The keys are the clips' indices."""
     shown = {"points" if name == "joints" else name for name in inputs} - {"features"}
     if not shown:
         return {}

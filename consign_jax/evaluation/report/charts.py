@@ -1,4 +1,4 @@
-"""The report's charts, as SVG."""
+"""Draws the report's charts as SVG."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -69,7 +69,10 @@ def length_histograms(lengths: Mapping[str, Sequence[int]], unit: str) -> str:
 
 
 def sweep(rows: Sequence[Scores], score: str, title: str) -> str:
-    """At each width, the best of the other settings: by rule for glosses, and by length penalty for text."""
+    """Draws the score against the beam width, with a line for each rule (glosses) or length penalty (text).
+
+    For glosses, each point is the best score over the remaining settings.
+    """
     lines: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         lines[row.get("rule") or f"penalty {row['length_penalty']:g}"][row["beam_width"]].append(row[score])

@@ -1,4 +1,4 @@
-"""Where a model's mistakes lie."""
+"""Analyses where a model makes its mistakes."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _LENGTH_GROUPS = 5
 
 
 def analyse(rows: Sequence[Row], protocol: str) -> dict[str, Any]:
-    """A split's scores by sentence length, its commonest confusions, and its worst clips, aligned."""
+    """Returns a split's scores by sentence length, its commonest confusions, and the alignments of its worst clips."""
     glosses = [(row, aligned_words(row["reference"], row["gloss"], protocol)) for row in rows if row.get("reference")]
     texts = [(row, aligned_words(row["reference_text"], row["text"])) for row in rows if row.get("reference_text")]
     confusions = Counter(pair for _, pairs in glosses for pair in pairs if pair[0] != pair[1])

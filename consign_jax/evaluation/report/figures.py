@@ -1,4 +1,4 @@
-"""Figures as SVG whose labels stay text, so that a viewer's own fonts draw any script."""
+"""Renders figures as SVG. Labels stay text, so that the viewer's own fonts can draw any writing system."""
 
 import io
 import warnings
@@ -13,7 +13,7 @@ from consign_jax.text.markup import xml_safe
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "consign",
-    # A dollar sign in a label is a dollar sign.
+    # A dollar sign in a label must not start a formula.
     "text.parse_math": False,
     "font.size": 9,
     "axes.spines.top": False,

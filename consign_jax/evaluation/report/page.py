@@ -44,7 +44,7 @@ def render_report(
     inputs: Collection[str],
     workdir: Workdir,
 ) -> str:
-    """`inputs` are the batch fields that the last stage read."""
+    """Returns the report as HTML. `inputs` names the batch fields that the last stage read."""
     splits = {split: results[split] for split in SPLITS if split in results}
     with_wer, train = {split: scores for split, scores in splits.items() if "wer" in scores}, clips.split("train")
     stored = {split: list(map(json.loads, read_lines(workdir.hypotheses / f"{split}.jsonl"))) for split in splits}
@@ -72,7 +72,11 @@ def render_report(
 
 
 def _shown_ids(ids: Sequence[str]) -> dict[str, str]:
-    """An id may be a path on this machine. Those keep only as many of their last parts as tell them apart."""
+    """Maps each clip id to the form in which the report shows it.
+
+    An id may be a path on this machine. Such ids keep only as many of their last parts as are needed to tell them
+    apart.
+    """
     paths = {x: PurePosixPath(x).parts for x in ids if x.startswith(("/", "~", "..")) or PureWindowsPath(x).drive}
     depth = max(map(len, paths.values()), default=1)
     kept = next((n for n in range(1, depth) if len({parts[-n:] for parts in paths.values()}) == len(paths)), 1)
@@ -89,7 +93,7 @@ def _length_charts(clips: PreparedClips) -> list[str]:
 
 
 def _attention(config: Config, dev: PreparedClips, workdir: Workdir) -> dict[str, str]:
-    """Of the dev clip of median length."""
+    """Returns the pictures of the model's attention on the dev clip of median length."""
     index = sorted(range(len(dev)), key=dev.lengths.__getitem__)[len(dev) // 2]
     network, settings = Network(load_model(workdir.model), training_dtype(config.precision)), dev.preprocessing
     images = extract(dev.clips[index], settings.model_copy(update={"flow": None})) if settings.flow else dev[index]

@@ -1,1 +1,1 @@
-"""What each kind of stage optimises, and how it is judged on dev."""
+"""Defines what each kind of stage optimises, and how it is judged on dev."""

@@ -1,4 +1,4 @@
-"""ConSignformer's pretraining, which needs no labels."""
+"""Implements ConSignformer's pretraining task, which needs no labels."""
 
 import functools
 from collections.abc import Collection
@@ -22,7 +22,10 @@ from consign_jax.types import Batch, Variables
 
 @dataclass(frozen=True)
 class Denoising(Task):
-    """The mean squared error over the features that exist."""
+    """Learns to remove noise from keypoint features.
+
+    The loss is the mean squared error over the features that are not missing.
+    """
 
     noise: float
 
@@ -46,7 +49,10 @@ class Denoising(Task):
     def validate(
         self, variables: Variables, dev: PreparedClips, shape: BatchShape, workers: int | None
     ) -> dict[str, Any]:
-        """`input_mse` is the score of returning the noisy input. Every validation draws the same noise."""
+        """Returns the mean squared error on dev as `mse`.
+
+        `input_mse` is the error of a model that just returns its noisy input. Every validation draws the same noise.
+        """
         collator = Collator(dev, shape, self.inputs, share=own_share(shape.rows, shape.row_frames))
         batches = load_batches(plan_evaluation(dev.lengths, shape), collator, workers, to_devices)
         variables = jax.device_put(variables, replicated())

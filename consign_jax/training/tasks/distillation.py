@@ -1,4 +1,4 @@
-"""A small RGB-only student learns from the ensemble."""
+"""Implements distillation, in which a small RGB-only student learns from the ensemble of a teacher's heads."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -21,7 +21,11 @@ TEACHER = "teacher"
 
 @dataclass(frozen=True)
 class Distillation(Recognition):
-    """CTC, plus the divergence at each step from the mean of the teacher's heads. Both see the same augmented clip."""
+    """Trains a student on the glosses and on a teacher's outputs.
+
+    The loss is CTC, plus the KL divergence at each step between the mean of the teacher's heads and the student. Both
+    models see the same augmented clip.
+    """
 
     settings: DistilConfig
     teacher: Recognition
@@ -31,7 +35,11 @@ class Distillation(Recognition):
         return {*super().inputs, *(self.teacher.inputs if self.settings.teacher_weight else ())}
 
     def adopt(self, taken: FlatVariables) -> FlatVariables:
-        """The weights are the teacher's. The student starts from the parts of its RGB stream that have its sizes."""
+        """Gives the `taken` weights to the teacher, and some of them to the student too.
+
+        With `settings.inherit`, the student starts from those parts of the teacher's RGB stream that have the same
+        sizes as its own.
+        """
         student, teacher = self.card.architecture, self.teacher.card.architecture
 
         def same(*names: str) -> bool:

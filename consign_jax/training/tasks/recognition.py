@@ -1,4 +1,4 @@
-"""Glosses from video, under CTC."""
+"""Implements the task of recognising glosses in video, with the CTC loss."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -19,13 +19,16 @@ from consign_jax.text.vocabulary import Vocabulary
 from consign_jax.training.tasks.task import Loss, Task
 from consign_jax.types import Batch, Variables, steps_needed
 
-# From each head's logits `[rows, steps, classes]` and the batch to a number that is added to the loss.
+# A user's loss takes each head's logits `[rows, steps, classes]` and the batch. Its result is added to the loss.
 OwnLoss = Callable[[Mapping[str, Array], Batch], Array]
 
 
 @dataclass(frozen=True)
 class Recognition(Task):
-    """The sum of every head's CTC loss (ConSignformer's Eq. 5), averaged over the batch's clips."""
+    """Learns glosses.
+
+    The loss is the sum of every head's CTC loss (ConSignformer's Eq. 5), averaged over the batch's clips.
+    """
 
     own_loss: OwnLoss | None = field(default=None, kw_only=True)
 
@@ -37,7 +40,7 @@ class Recognition(Task):
 
     def targets(self, clips: PreparedClips, shape: BatchShape) -> dict[str, np.ndarray]:
         vocabulary, row_steps = Vocabulary(self.card.glosses), shape.row_frames // shape.stride
-        # Glosses that no row has the steps for would only widen every batch.
+        # A clip with more glosses than a row has steps gets no labels, because they would only widen every batch.
         labels = [vocabulary.encode(clip.glosses) if len(clip.glosses) <= row_steps else () for clip in clips.clips]
         return target_tables("label", labels)
 
@@ -56,7 +59,10 @@ class Recognition(Task):
         return jnp.stack(list(parts.values())).sum(), (statistics, parts)
 
     def gloss_losses(self, logits: Mapping[str, Array], batch: Batch) -> dict[str, Array]:
-        """Each head's mean over the clips that have glosses and the steps for them."""
+        """Returns each head's CTC loss, and the user's own loss if there is one.
+
+        A CTC loss is the mean over the clips that have glosses, and enough steps for them.
+        """
         stride = self.card.architecture.stride
         losses = jax.vmap(packed_ctc_loss, (0, None, None, None, None))(
             jnp.stack(list(logits.values())),

@@ -1,4 +1,4 @@
-"""What the training loop asks of a stage."""
+"""Defines `Task`, the interface between the training loop and a stage."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
@@ -19,17 +19,17 @@ from consign_jax.pipeline.plan import BatchShape
 from consign_jax.storage.model_folder import ModelCard, StoredModel
 from consign_jax.types import Batch, FlatVariables, Variables
 
-# The loss, the new batch statistics and named parts of the loss.
+# A task's `loss` returns the loss, the new batch statistics and the named parts of the loss.
 Loss = tuple[Array, tuple[Any, dict[str, Array]]]
 
 
 @dataclass(frozen=True)
 class Task(ABC):
-    card: ModelCard  # of the model that it trains, with the plain decoding that validation uses
+    card: ModelCard  # This describes the model to train, with the plain decoding that validation uses.
     augment: AugmentConfig
     dtype: DTypeLike
 
-    criterion: ClassVar[str]  # the validation score that picks the best checkpoint
+    criterion: ClassVar[str]  # This names the validation score that picks the best checkpoint.
     higher_is_better: ClassVar[bool] = False
 
     @property
@@ -37,19 +37,19 @@ class Task(ABC):
         return self.card.architecture.inputs
 
     def targets(self, clips: PreparedClips, shape: BatchShape) -> dict[str, np.ndarray]:
-        """Batch fields, with a row for each clip."""
+        """Returns the training targets by the names of their `Batch` fields. Each array has a row for each clip."""
         return {}
 
     def steps_needed(self, clips: PreparedClips) -> list[int]:
-        """A clip that has fewer steps than this sits the epoch out."""
+        """Returns the fewest steps that each clip needs. A clip is left out of an epoch in which it has fewer."""
         return [0] * len(clips)
 
     def rate(self, path: tuple[str, ...]) -> float:
-        """The factor on a parameter's learning rate. At 0 no gradient is computed."""
+        """Returns the factor on a parameter's learning rate. If it is 0, no gradient is computed for the parameter."""
         return 1.0
 
     def adopt(self, taken: FlatVariables) -> FlatVariables:
-        """Where the weights that the stage takes over go among its own."""
+        """Returns the weights that the stage takes over, under the keys that they have among its own variables."""
         return taken
 
     @abstractmethod
@@ -68,14 +68,14 @@ class Task(ABC):
         return replace(self, card=self.card.model_copy(update={"architecture": architecture}))
 
     def view(self, batch: Batch, key: Array | None = None) -> Inputs:
-        """The model's inputs. With a key they are augmented."""
+        """Returns the model's inputs for a batch. They are augmented if a `key` is given."""
         augmentation = None if key is None else (key, self.augment)
         return model_inputs(batch, self.card.architecture, self.card.preprocessing, self.dtype, augmentation)
 
     def apply_in_training(
         self, module: nn.Module, variables: Variables, batch: Batch, key: Array, train: bool = True, **options: Any
     ) -> tuple[Inputs, Any, Any]:
-        """The augmented inputs, the module's output and its new batch statistics."""
+        """Runs `module` on an augmented batch, and returns the inputs, the output and the new batch statistics."""
         view_key, dropout_key, noise_key = jax.random.split(key, 3)
         inputs, rngs = self.view(batch, view_key), {"dropout": dropout_key, "noise": noise_key}
         output, updated = module.apply(variables, inputs, train=train, rngs=rngs, mutable="batch_stats", **options)

@@ -1,4 +1,4 @@
-"""Text from video."""
+"""Implements the task of translating video into text."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -25,7 +25,11 @@ from consign_jax.types import BOUNDARY, FEATURES, Batch, Variables
 
 @dataclass(frozen=True)
 class Translation(Recognition):
-    """A text's cross-entropy, averaged over the batch's clips, plus the CTC losses of those that have glosses."""
+    """Learns to translate.
+
+    The loss is each text's cross-entropy, averaged over the batch's clips, plus the weighted CTC losses of the clips
+    that have glosses.
+    """
 
     settings: TranslationConfig
     split_text: Splitter
@@ -39,7 +43,7 @@ class Translation(Recognition):
 
     @property
     def encoder(self) -> Encoder:
-        """A ResNet that does not learn keeps its statistics too."""
+        """The encoder. If its ResNet does not learn, the ResNet's batch statistics are frozen too."""
         model = self.card.architecture
         if model.reads_single_frames and not self.settings.backbone_rate:
             model = model.model_copy(update={"encoder": model.encoder.model_copy(update={"frozen_layers": 4})})
@@ -55,7 +59,7 @@ class Translation(Recognition):
         return tables | (super().targets(clips, shape) if self.card.glosses else {})
 
     def steps_needed(self, clips: PreparedClips) -> list[int]:
-        """A clip too short for its glosses still teaches its text."""
+        """Returns 0 for every clip, because a clip that is too short for its glosses can still teach its text."""
         return [0] * len(clips)
 
     def rate(self, path: tuple[str, ...]) -> float:
@@ -99,6 +103,6 @@ class Translation(Recognition):
 
 
 def _bounded(batch: Batch) -> Array:
-    """The texts with a boundary before and after each."""
+    """Returns the batch's tokens with a boundary token before and after each text."""
     inside = jnp.arange(batch.tokens.shape[-1]) < batch.token_lengths[..., None]
     return jnp.pad(jnp.where(inside, batch.tokens, BOUNDARY), [(0, 0), (0, 0), (1, 1)], constant_values=BOUNDARY)
