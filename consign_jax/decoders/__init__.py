@@ -1,1 +1,1 @@
-"""The text decoders. Each file registers the decoder of its name."""
+"""The text decoders. Each file registers the decoder that it is named after."""

@@ -15,7 +15,7 @@ from consign_jax.parts import register_decoder
 
 @register_decoder("gru")
 class RecurrentDecoder(TextDecoder):
-    """Its state is each layer's, and the last attentional vector, which is fed back in."""
+    """A GRU decoder. Its state holds each layer's state and the last attentional vector, which is fed back in."""
 
     def setup(self) -> None:
         super().setup()

@@ -53,7 +53,7 @@ class DecoderLayer(nn.Module):
 
 @register_decoder("transformer")
 class TransformerDecoder(TextDecoder):
-    """Its state is a cache of each layer's keys and values."""
+    """A Transformer decoder. Its state is a cache of each layer's keys and values."""
 
     def setup(self) -> None:
         super().setup()

@@ -1,1 +1,1 @@
-"""From log-probabilities to label sequences."""
+"""Turns log-probabilities into label sequences."""

@@ -1,4 +1,4 @@
-"""Where each label of a known sequence lies."""
+"""Finds the steps at which each label of a known sequence lies."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from consign_jax.types import BLANK
 
 
 def label_steps(log_probs: Float[np.ndarray, "S V"], labels: Sequence[int]) -> list[range]:
-    """The steps that emit each label, on the most likely CTC path that spells `labels`."""
+    """Returns the steps that emit each label, on the most likely CTC path that spells `labels`."""
     states = np.full(2 * len(labels) + 1, BLANK)
     states[1::2] = labels
     may_skip = states[2:] != states[:-2]

@@ -1,4 +1,4 @@
-"""Per-step arrays of many clips, padded to one of a few shapes so that little is compiled."""
+"""Batches the per-step arrays of many clips. They are padded to one of a few shapes, so few programs are compiled."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,9 +18,10 @@ def map_batches(
     batch_steps: int,
     threads: int,
 ) -> list[Result]:
-    """A result for each sequence, from `work` on groups of similar length.
+    """Runs `work` on groups of sequences of similar length, and returns a result for each sequence, in order.
 
-    It gets a group's indices, values `[B, S, ...]` and lengths, with 0 for a spare row, and gives results by row.
+    `work` gets a group's indices, its padded values `[B, S, ...]` and its lengths, which are 0 for unused rows. It
+    returns its results in the order of the rows.
     """
 
     def run(group: tuple[list[int], int, int]) -> dict[int, Result]:
@@ -44,7 +45,7 @@ def bucket(size: int, smallest: int) -> int:
 
 
 def _groups(sequences: Sequence[np.ndarray], batch_steps: int) -> Iterator[tuple[list[int], int, int]]:
-    """Each batch's clips, rows and steps."""
+    """Yields each batch's clips, its number of rows and its number of steps."""
     order = sorted(range(len(sequences)), key=lambda clip: len(sequences[clip]))
     while order:
         steps = bucket(len(sequences[order[-1]]), 64)

@@ -10,7 +10,8 @@ from jaxtyping import Array, Float, Int
 from consign_jax.decoding.language_model import END, LanguageModel
 from consign_jax.types import BLANK
 
-# A language model may favour a label that the network ranks low, so with one, more are tried at each step.
+# A language model may favour a label that the network ranks low, so a search that uses one tries more labels at each
+# step.
 _FUSED_CANDIDATES = 32
 
 
@@ -19,13 +20,13 @@ class Beams(NamedTuple):
 
     labels: Int[Array, "B W S"]  # zero past each length
     lengths: Int[Array, "B W"]
-    log_probs: Float[Array, "B W"]  # plus the language model's, times its weight
+    log_probs: Float[Array, "B W"]  # These include the language model's log-probability, times its weight.
 
 
 class _Prefixes(NamedTuple):
     labels: Int[Array, "W S"]
     lengths: Int[Array, "W"]
-    shared: Int[Array, "W W"]  # how many labels each pair begins with in common
+    shared: Int[Array, "W W"]  # the length of the common prefix of each pair
     ending_in_blank: Float[Array, "W"]
     ending_in_label: Float[Array, "W"]
     lm_states: Int[Array, "W"]
@@ -80,17 +81,21 @@ def _extend(
     last = labels[jnp.arange(width), jnp.maximum(lengths - 1, 0)]
 
     def grown_by(label: Array) -> Array:
-        """`[W, N]`. To repeat its last label, a prefix must have passed through a blank."""
+        """Returns the log-probabilities `[W, N]` of each prefix extended by each label.
+
+        To repeat its last label, a prefix must have passed through a blank.
+        """
         return jnp.where(last[:, None] == label, in_blank[:, None], total[:, None]) + log_probs[label]
 
-    # Prefix j is prefix i plus one label.
+    # is_parent[i, j] is true if prefix j is prefix i plus one label.
     is_parent = (shared == lengths[:, None]) & (shared == lengths - 1)
     is_parent &= (total > -jnp.inf) & (total > -jnp.inf)[:, None]
     inherited = jnp.where(is_parent, grown_by(last), -jnp.inf).max(0)
     kept_in_blank = total + log_probs[BLANK]
     kept_in_label = jnp.logaddexp(in_label + log_probs[last], inherited)
 
-    # Any other label is beaten by `width` of these on the same prefix (one may be its repeat): the cut is exact.
+    # Without a language model, trying only the `width + 1` likeliest labels loses nothing. On the same prefix, at least
+    # `width` of them beat any other label, since only one of them can be a repeat of the prefix's last label.
     count = width + 1 if language_model is None else max(width + 1, _FUSED_CANDIDATES)
     candidates = 1 + jax.lax.top_k(log_probs[1:], min(count, len(log_probs) - 1))[1]
     is_held = (is_parent[:, :, None] & (last[:, None] == candidates)).any(1)

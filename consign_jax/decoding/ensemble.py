@@ -27,15 +27,16 @@ _THREADS = 3
 
 
 def ensemble_rules(heads: Sequence[str]) -> tuple[str, ...]:
-    """The rules that `heads` allow, most robust first."""
+    """Returns the decoding rules that `heads` allow, with the most robust first."""
     return ("rescore", "mean", *heads[::-1]) if len(heads) > 1 else tuple(heads)
 
 
 class Decoder:
     """Decodes the same outputs under many settings, and runs no search twice.
 
-    The rules: a head's name; "mean", of the ensemble's probabilities, as in the paper; and "rescore", which ranks
-    all heads' hypotheses by their likelihood under every head, and so is not hurt when heads spike at different steps.
+    A rule says how the heads are combined. A head's name decodes that head alone. "mean" decodes the mean of the
+    ensemble's probabilities, as in the paper. "rescore" ranks all heads' hypotheses by their likelihood under every
+    head, and so is not hurt when heads spike at different steps.
     """
 
     def __init__(
@@ -51,7 +52,7 @@ class Decoder:
         return [best_hypothesis(found, settings.length_penalty).labels for found in candidates]
 
     def log_probs(self, rule: str) -> Sequence[np.ndarray]:
-        """The outputs that stand for a rule, step by step."""
+        """Returns each clip's per-step log-probabilities under a rule. "rescore" takes the ensemble's last head."""
         if rule == "mean" and rule not in self._outputs:
             by_clip = zip(*(self._outputs[head] for head in self.ensemble), strict=True)
             self._outputs[rule] = [functools.reduce(np.logaddexp, x) - np.float32(np.log(len(x))) for x in by_clip]
@@ -79,7 +80,10 @@ class Decoder:
 
 
 def _batch_steps() -> int:
-    """A search's steps run one after another, so an accelerator is kept busy only by many clips at once."""
+    """Returns how many steps a batch may hold, over all its clips.
+
+    A search's steps run one after another, so only many clips at once keep an accelerator busy.
+    """
     return 2048 if jax.default_backend() == "cpu" else 16384
 
 
@@ -98,7 +102,7 @@ def _search(log_probs: Sequence[np.ndarray], width: int, fusion: Fusion) -> list
 def _likelihoods(
     log_probs: Sequence[np.ndarray], pools: Sequence[Sequence[Labels]], fusion: Fusion
 ) -> list[np.ndarray]:
-    """The exact log-likelihood of each sequence in each clip's pool, with the language model's share."""
+    """Returns the exact log-likelihood of each sequence in each clip's pool, plus its weighted language model score."""
 
     def score(clips: list[int], padded: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
         count = max(len(pools[clip]) for clip in clips)

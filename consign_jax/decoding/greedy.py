@@ -1,4 +1,4 @@
-"""The most likely class at each step, with repeats merged and blanks dropped."""
+"""Greedy CTC decoding, which takes the most likely class at each step, merges repeats and drops blanks."""
 
 import numpy as np
 from jaxtyping import Float

@@ -19,18 +19,22 @@ _BEGIN = -1
 
 
 class LanguageModel(NamedTuple):
-    """A state is a context seen in training; state 0 is the empty one, and has an arc for every label."""
+    """An n-gram as an automaton, in which each state is a context seen in training.
+
+    State 0 is the empty context, and has an arc for every label.
+    """
 
     start: AnyArray  # the state before the first label
-    arc_keys: AnyArray  # [arcs] sorted: state * classes + label
+    arc_keys: AnyArray  # [arcs], sorted. Each key is state * classes + label.
     arc_log_probs: AnyArray  # [arcs]
     arc_targets: AnyArray  # [arcs]
-    # [states, order]: a context, then its ever shorter suffixes; and the log weight of backing off to each.
+    # Both arrays are [states, order]. `fallbacks` lists each context and then its ever shorter suffixes, and
+    # `fallback_costs` has the log weight of backing off to each of them.
     fallbacks: AnyArray
     fallback_costs: AnyArray
 
     def advance(self, states: Array, labels: Array, classes: int) -> tuple[Array, Array]:
-        """The log-probability of each label after each state, and the state that follows."""
+        """Returns the log-probability of each label after each state, and the state that follows."""
         keys = self.fallbacks[states] * classes + labels[..., None]
         arcs = jnp.minimum(jnp.searchsorted(self.arc_keys, keys), len(self.arc_keys) - 1)
         longest = (self.arc_keys[arcs] == keys).argmax(-1, keepdims=True)
@@ -58,7 +62,7 @@ def build_language_model(sentences: Iterable[Sequence[int]], classes: int, order
     arcs, fallbacks, costs = [], np.zeros((len(states), order), np.int32), np.zeros((len(states), order), np.float32)
     for context, state in states.items():
         counts = followers[context]
-        # Witten and Bell: a context leaves the shorter one a share that grows with its kinds of follower.
+        # In Witten-Bell smoothing, the more distinct labels follow a context, the more weight the shorter one gets.
         total = counts.total() + len(counts)
         for label in sorted(counts) if context else range(classes):
             shorter = probabilities[(*context[1:], label)] if context else 1 / classes
@@ -79,7 +83,7 @@ def build_language_model(sentences: Iterable[Sequence[int]], classes: int, order
 
 
 def sentence_log_probs(model: LanguageModel, labels: Array, classes: int) -> Array:
-    """For `labels[B, L]`, padded with zeros. Each sentence's end is scored too."""
+    """Returns the log-probability of each sentence in `labels[B, L]`, including its end. Padding must be zeros."""
 
     def step(carry: tuple[Array, Array], label: Array) -> tuple[tuple[Array, Array], Array]:
         states, ended = carry

@@ -10,14 +10,16 @@ from jaxtyping import Array, Bool, Float, Int
 
 from consign_jax.types import BOUNDARY, AnyArray, Hypothesis, length_discount
 
-# From each beam's last token [B, W], its place in the text and the state, to log-probabilities [B, W, V] and the state.
+# A step function takes each beam's last token [B, W], its place in the text and the state. It returns log-probabilities
+# [B, W, V] and the new state.
 Step = Callable[[Array, Array, Any], tuple[Array, Any]]
 
 
 class Texts(NamedTuple):
-    """Each clip's likeliest text of each length, so that one search serves every length penalty up to its own.
+    """Holds each clip's likeliest text of each length.
 
-    The longest, one token over the limit, is a text that had not ended. A length with no text scores -inf.
+    One search therefore serves every length penalty up to the one that it ran with. The longest entry, which is one
+    token over the limit, is a text that had not ended. A length with no text scores -inf.
     """
 
     tokens: Int[AnyArray, "B lengths L"]
@@ -53,7 +55,7 @@ def text_beam_search(
         place = search.place
         last = jnp.where(place > 0, search.tokens[:, :, place - 1], BOUNDARY)
         next_log_probs, state = step(last, place, search.state)
-        # No beam can place more than `width` tokens, so the cut is exact.
+        # At most `width` continuations of a beam can survive, so keeping only its `width` best tokens loses nothing.
         next_log_probs, candidates = jax.lax.top_k(next_log_probs, min(width, next_log_probs.shape[-1]))
         log_probs, chosen = jax.lax.top_k((search.log_probs[..., None] + next_log_probs).reshape(batch, -1), width)
         sources, token = chosen // candidates.shape[-1], candidates.reshape(batch, -1)[clips, chosen]

@@ -1,1 +1,1 @@
-"""Scores."""
+"""The scores for recognition and translation, and their confidence intervals."""

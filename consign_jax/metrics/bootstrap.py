@@ -1,4 +1,7 @@
-"""Intervals and paired significance by resampling clips, and seeds where there are several (Sellam et al., 2022)."""
+"""Computes confidence intervals and paired significance by resampling clips.
+
+Where a system was trained with several seeds, the seeds are resampled too (Sellam et al., 2022).
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -11,15 +14,18 @@ RESAMPLES = 2000
 
 class Estimate(NamedTuple):
     score: float  # the mean over seeds
-    low: float  # of the 95% interval
+    low: float  # `low` and `high` are the ends of the 95% interval.
     high: float
-    p_value: float | None  # two-sided, against the first system
+    p_value: float | None  # It is two-sided, and compares with the first system, whose own is None.
 
 
 def paired_bootstrap(
     systems: Sequence[Float[np.ndarray, "seeds clips counts"]], score: Callable[[np.ndarray], float]
 ) -> list[Estimate]:
-    """`score` turns the sum of some clips' counts into their corpus score. All systems get the same draws of clips."""
+    """Returns an estimate for each system. All systems get the same draws of clips.
+
+    `score` turns the sum of some clips' counts into the corpus score of those clips.
+    """
     random, clips = np.random.default_rng(0), systems[0].shape[1]
     samples = np.empty((len(systems), RESAMPLES))
     for draw in range(RESAMPLES):

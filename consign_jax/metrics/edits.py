@@ -1,4 +1,4 @@
-"""Substitutions, deletions and insertions between two word sequences."""
+"""Counts the substitutions, deletions and insertions between two word sequences."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,13 +16,13 @@ class Edits(NamedTuple):
 
 
 def levenshtein_edits(reference: Sequence[str], hypothesis: Sequence[str]) -> Edits:
-    """The fewest edits."""
+    """Counts the edits of an alignment that has the fewest of them."""
     result = jiwer.process_words(" ".join(reference), " ".join(hypothesis))
     return Edits(result.substitutions, result.deletions, result.insertions)
 
 
 def sclite_edits(reference: Sequence[str], hypothesis: Sequence[str]) -> Edits:
-    """The alignment that NIST's sclite picks: a substitution costs 4, and a deletion or an insertion 3."""
+    """Counts the edits in NIST sclite's alignment, where a substitution costs 4 and a deletion or an insertion 3."""
     numbers = {word: number for number, word in enumerate(hypothesis)}
     found = np.array([numbers[word] for word in hypothesis], np.int32)
     inserting = _GAP * np.arange(len(hypothesis) + 1, dtype=np.int32)
@@ -33,7 +33,7 @@ def sclite_edits(reference: Sequence[str], hypothesis: Sequence[str]) -> Edits:
         row[1:] = np.minimum(row[1:], cost[i - 1, :-1] + _SUBSTITUTION * (found != numbers.get(word, -1)))
         cost[i] = np.minimum.accumulate(row - inserting) + inserting
 
-    # From the end, ties go to the diagonal, then to an insertion, then to a deletion.
+    # The path is traced back from the end. Ties go to the diagonal, then to an insertion, then to a deletion.
     i, j, substitutions, deletions, insertions = len(reference), len(hypothesis), 0, 0, 0
     while i or j:
         differs = bool(i and j) and reference[i - 1] != hypothesis[j - 1]

@@ -1,4 +1,4 @@
-"""BLEU-1 to 4, chrF and ROUGE-L."""
+"""The translation scores: BLEU-1 to BLEU-4, chrF and ROUGE-L."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -32,16 +32,17 @@ def translation_scores(references: Sequence[str], hypotheses: Sequence[str], pro
 def bleu_counts(
     references: Sequence[str], hypotheses: Sequence[str], protocol: str
 ) -> tuple[list[list[int]], Callable[[Any], float]]:
-    """Each clip's counts, and the function that turns any sum of them into BLEU-4."""
+    """Returns each clip's counts, and a function that turns any sum of them into BLEU-4."""
     bleu = _bleu(references, protocol)
     by_clip = [_counts(bleu, [r], [h]) for r, h in zip(references, hypotheses, strict=True)]
     return by_clip, lambda sums: _from_counts(bleu, list(map(int, sums)), 4)
 
 
 def _bleu(references: Sequence[str], protocol: str) -> BLEU:
-    """`plain` is sacreBLEU's default. `signjoey` takes the text as already tokenised.
+    """Returns the BLEU scorer of a protocol.
 
-    Where the references are mostly Chinese, each character is a token.
+    `plain` is sacreBLEU's default, and `signjoey` takes the text as already tokenised. Where the references are mostly
+    Chinese, each character is a token.
     """
     text = "".join("".join(references).split())
     is_chinese = len(_HAN.findall(text)) > len(text) / 3
@@ -53,7 +54,10 @@ def _bleu(references: Sequence[str], protocol: str) -> BLEU:
 
 
 def _counts(bleu: BLEU, references: Sequence[str], hypotheses: Sequence[str]) -> list[int]:
-    """Matched n-grams and all n-grams for four orders, and the two lengths."""
+    """Returns ten counts: the matched n-grams of orders 1 to 4, all n-grams of those orders, and two lengths.
+
+    The lengths are those of the hypotheses and of the references, in that order.
+    """
     found = bleu.corpus_score(hypotheses, [references])
     return [*found.counts, *found.totals, found.sys_len, found.ref_len]
 

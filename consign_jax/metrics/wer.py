@@ -41,7 +41,7 @@ PROTOCOLS = {
 def word_error_rate(
     references: Sequence[Words], hypotheses: Sequence[Words], protocol: str = "plain"
 ) -> dict[str, Any]:
-    """Edits over reference words for the whole corpus, in percent, with the counts behind it."""
+    """Returns the corpus's word error rate, with the counts behind it. It is the edits per 100 reference words."""
     counts = edit_counts(references, hypotheses, protocol)
     substitutions, deletions, insertions, words = map(sum, zip((0, 0, 0, 0), *counts, strict=True))
     if not words:
@@ -57,12 +57,15 @@ def word_error_rate(
 
 
 def edit_counts(references: Sequence[Words], hypotheses: Sequence[Words], protocol: str) -> list[tuple[int, ...]]:
-    """Each clip's substitutions, deletions, insertions and reference words."""
+    """Returns each clip's numbers of substitutions, deletions, insertions and reference words."""
     return [_count(tuple(r), tuple(h), protocol) for r, h in zip(references, hypotheses, strict=True)]
 
 
 def aligned_words(reference: str, hypothesis: str, protocol: str = "plain") -> list[tuple[str, str]]:
-    """Pairs by the fewest edits, after the protocol's clean-up. A gap is an empty string."""
+    """Pairs the words of both strings with the fewest edits, after the protocol's clean-up.
+
+    A word that has no partner is paired with an empty string.
+    """
     edits, clean_reference, clean_hypothesis = PROTOCOLS[protocol]
     words = [list(clean_reference(reference.split())), list(clean_hypothesis(hypothesis.split()))]
     if edits is _sclite_ignoring_case:
@@ -72,7 +75,7 @@ def aligned_words(reference: str, hypothesis: str, protocol: str = "plain") -> l
     return [pair for part in parts for pair in zip_longest(*part, fillvalue="")]
 
 
-# A decoding sweep scores the same pairs hundreds of times.
+# The counts are cached because a decoding sweep scores the same pairs hundreds of times.
 @functools.lru_cache(maxsize=2**16)
 def _count(reference: tuple[str, ...], hypothesis: tuple[str, ...], protocol: str) -> tuple[int, ...]:
     edits, clean_reference, clean_hypothesis = PROTOCOLS[protocol]

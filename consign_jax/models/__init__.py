@@ -1,1 +1,1 @@
-"""Flax Linen modules."""
+"""The networks and their layers, as Flax Linen modules."""

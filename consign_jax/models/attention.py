@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from consign_jax.models.layers import dense
 from consign_jax.types import AnyArray
 
-# Not -inf, so that a query that sees nothing stays finite.
+# The score of a masked key. It is not -inf, so that a query with no visible key still gets a finite result.
 _HIDDEN = -1e30
 
 
@@ -27,7 +27,7 @@ def attend(
     heads: int,
     visible: Bool[Array, "... Q K"] | None = None,
 ) -> tuple[Float[Array, "... Q D"], Float[Array, "... heads Q K"]]:
-    """Scaled dot-product attention, and its weights."""
+    """Returns the output of scaled dot-product attention, and the attention weights."""
     queries, keys, values = (x.reshape(*x.shape[:-1], heads, -1) for x in (queries, keys, values))
     scores = jnp.einsum("...qhd,...khd->...hqk", queries, keys).astype(jnp.float32) / keys.shape[-1] ** 0.5
     weights = nn.softmax(scores if visible is None else jnp.where(visible[..., None, :, :], scores, _HIDDEN))
@@ -36,7 +36,10 @@ def attend(
 
 
 class RelativeAttention(nn.Module):
-    """Attention within each clip of a packed row. Only distances matter, so a clip's place does not."""
+    """Applies attention within each clip of a packed row.
+
+    It sees positions only as distances between steps, so the result does not depend on where a clip lies in its row.
+    """
 
     width: int
     heads: int
@@ -59,7 +62,10 @@ class RelativeAttention(nn.Module):
     def __call__(
         self, x: Float[Array, "R S D"], slots: Int[Array, "R S"], queries: Sequence[Array] | None = None
     ) -> Float[Array, "R S D"]:
-        """Sums the attention of each set of `queries` (by default, its own) over the keys and values of `x`."""
+        """Lets each set of `queries` attend to the keys and values of `x`, and sums the results.
+
+        By default, the only set is the queries of `x` itself.
+        """
         stacked = jnp.stack(list(queries or [self.queries(x)]))
         keys, values = self._split(self.key(x)), self._split(self.value(x))
         steps = x.shape[1]
@@ -77,7 +83,11 @@ class RelativeAttention(nn.Module):
 
 
 def _by_key(scores: Float[Array, "... S 2S"]) -> Float[Array, "... S S"]:
-    """Column p holds distance S-1-p; the result's [i, j] is distance i-j. A reshape does the skewing."""
+    """Rearranges scores that are indexed by distance so that they are indexed by key.
+
+    Column p of the input holds the distance S-1-p, and entry [i, j] of the result holds the distance i-j. A reshape
+    shifts each row by the right amount.
+    """
     *batch, steps, _ = scores.shape
     flat = scores.reshape(*batch, -1)[..., steps - 1 : steps - 1 + steps * (2 * steps - 1)]
     return flat.reshape(*batch, steps, 2 * steps - 1)[..., :steps]

@@ -14,7 +14,10 @@ from consign_jax.ops.normalization import Normalized
 
 
 def positions_2d(height: int, width: int, channels: int) -> Float[np.ndarray, "H W C"]:
-    """The first half of the channels encodes x and the second y, each as alternating sines and cosines."""
+    """Returns a position encoding for each pixel of a map.
+
+    The first half of the channels encodes x and the second half y, each as alternating sines and cosines.
+    """
     rates = 10_000.0 ** (-4 * np.arange(channels // 4) / channels)
     y, x = np.indices((height, width))
     angles = np.stack([x, y], -1)[..., None] * rates
@@ -22,10 +25,13 @@ def positions_2d(height: int, width: int, channels: int) -> Float[np.ndarray, "H
 
 
 class Attention2D(nn.Module):
-    """F + gamma * O, where every pixel of a map attends to all of its pixels (SAGAN: Zhang et al., 2019)."""
+    """Lets every pixel of a map attend to all pixels of that map (SAGAN: Zhang et al., 2019).
+
+    The result is F + gamma * O, where F is the input, O is the attention's output and gamma is a learnt scalar.
+    """
 
     heads: int = 1
-    concatenate: bool = False  # O is first joined to F and convolved, as in the paper's section 3.2
+    concatenate: bool = False  # If true, O is first joined to F and convolved, as in the paper's section 3.2.
 
     @nn.compact
     def __call__(self, x: Float[Array, "R T H W C"]) -> Array:
@@ -45,9 +51,9 @@ class Attention2D(nn.Module):
 
 
 class FeedForward2D(nn.Module):
-    """Two 3x3 convolutions with batch norm, and a skip."""
+    """Applies two 3x3 convolutions with batch norm, and adds the input to the result."""
 
-    depthwise: bool = False  # each becomes a depthwise 3x3 and a pointwise convolution
+    depthwise: bool = False  # If true, each convolution is split into a depthwise 3x3 and a pointwise one.
     momentum: float = 0.9
 
     @nn.compact

@@ -1,4 +1,4 @@
-"""The modules that a config names."""
+"""Builds the encoder and the decoder that a config names."""
 
 from jax.typing import DTypeLike
 

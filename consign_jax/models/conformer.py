@@ -47,7 +47,7 @@ class ConvolutionModule(nn.Module):
 
 
 class ConformerLayer(nn.Module):
-    """One layer, in two halves, so that streams can swap queries in the middle."""
+    """One Conformer layer. It runs in two halves, so that streams can exchange queries in between."""
 
     config: ModelConfig
     dtype: DTypeLike
@@ -63,7 +63,7 @@ class ConformerLayer(nn.Module):
         self.norm = nn.LayerNorm(dtype=self.dtype)
 
     def begin(self, x: Array, *, train: bool) -> tuple[Array, Array, Array]:
-        """The residual stream, the attention's input and its queries."""
+        """Runs the first half. Returns the running activations, the attention's input and the attention's queries."""
         x = x + self.first_feed_forward(x, train=train) / 2
         normed = self.attention_norm(x)
         return x, normed, self.attention.queries(normed)
@@ -91,9 +91,10 @@ class Conformer(nn.Module):
 def encode_together(
     conformers: Sequence[Conformer], inputs: Sequence[Array], slots: Int[Array, "R S"], *, train: bool
 ) -> list[Array]:
-    """Cross-Modal Relative Attention: in each layer, every stream's queries read every stream's keys and values.
+    """Encodes the streams with Cross-Modal Relative Attention, and returns an output for each.
 
-    It adds no parameters, and for one stream it is the plain Conformer.
+    In each layer, every stream's queries read every stream's keys and values. This adds no parameters, and for one
+    stream it is the plain Conformer.
     """
     streams = [zero_padding(x, slots != PADDING) for x in inputs]
     for layers in zip(*(conformer.layers for conformer in conformers), strict=True):

@@ -39,7 +39,7 @@ class ConSignformer(nn.Module):
     starts from single-stream ones.
     """
 
-    classes: int  # glosses, and the blank at 0
+    classes: int  # the number of glosses, plus one for the blank at class 0
     config: ModelConfig = ModelConfig()
     dtype: DTypeLike = jnp.float32
 
@@ -47,7 +47,7 @@ class ConSignformer(nn.Module):
     def __call__(
         self, inputs: Inputs, *, train: bool, outputs: Sequence[str] | None = None
     ) -> dict[str, Float[Array, "R S V"]]:
-        """`outputs` names the heads to return, and may include FEATURES."""
+        """Returns the heads that `outputs` names. It may also name FEATURES, which is the encoder's output."""
         config, slots = self.config, inputs.slots[:, ::STRIDE]
         embedded, encoded = {}, {}
         for stream in config.streams:
@@ -89,5 +89,5 @@ class ConSignformer(nn.Module):
 
     @nn.nowrap
     def is_backbone(self, path: ModulePath) -> bool:
-        """For a translator, all of ConSignformer is the backbone."""
+        """Returns True for every path, because a translator treats all of ConSignformer as its backbone."""
         return True

@@ -23,12 +23,15 @@ class Denoised(NamedTuple):
     valid: Bool[Array, "R T F"]
 
     def squared_error(self, estimate: Array) -> Array:
-        """Summed over the features that exist."""
+        """Returns the squared error of `estimate` against the clean features, summed over the valid ones."""
         return jnp.where(self.valid, (estimate - self.clean) ** 2, 0).sum()
 
 
 class Denoiser(nn.Module):
-    """The target is the standardised features themselves. A learnt projection of them could shrink to zero."""
+    """Adds noise to standardised keypoint features, and predicts the clean features with a Conformer.
+
+    The target is the standardised features themselves, because a learnt projection of them could shrink to zero.
+    """
 
     config: ModelConfig = ModelConfig()
     noise: float = 0.2

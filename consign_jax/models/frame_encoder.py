@@ -1,4 +1,4 @@
-"""The encoders that read each frame through ResNet-18: the spatio-temporal Transformer's, and its two baselines'."""
+"""The encoders of the spatio-temporal Transformer and its two baselines, which read each frame through ResNet-18."""
 
 from collections.abc import Sequence
 
@@ -23,7 +23,7 @@ RESNET = "resnet"
 
 
 class FrameEncoder(nn.Module):
-    """Like `ConSignformer`, with a step for every frame and one head, `frames`."""
+    """An encoder that is called like `ConSignformer`. It has a step for every frame, and one head, `frames`."""
 
     classes: int
     config: ModelConfig = ModelConfig(translator="spatio_temporal")

@@ -1,4 +1,4 @@
-"""A front end turns the frames of one stream into a vector for every four. Streams are subclasses of these."""
+"""The base classes of streams. A stream's front end turns its frames into one vector for every four frames."""
 
 from typing import Any, ClassVar
 
@@ -22,14 +22,15 @@ class FrontEnd(nn.Module):
     `x` is the field of `Inputs` that `reads` names, `[rows, frames, ...]`. `slots` is `[rows, frames]`, and gives the
     number of each frame's clip within its row, or -1 between clips. The result is `[rows, frames / 4, width]`.
 
-    Further fields are options. One that is named like a setting of `model`, such as `dropout`, takes that setting.
+    Any further fields are options. One that is named like a setting of `model`, such as `dropout`, takes that
+    setting's value.
     """
 
     width: int = 512
     dtype: DTypeLike = jnp.float32
 
     reads: ClassVar[str]  # "rgb", "heatmap", "keypoints" or "features"
-    # If so, `__call__` also returns three maps `[rows, frames / 4, height, width, channels]` for a pyramid.
+    # If true, `__call__` also returns three maps `[rows, frames / 4, height, width, channels]` for a pyramid.
     gives_maps: ClassVar[bool] = False
 
     @nn.nowrap
@@ -39,7 +40,7 @@ class FrontEnd(nn.Module):
 
     @nn.nowrap
     def starting_variables(self, config: Config) -> FlatVariables:
-        """Returns pretrained arrays, each by its collection and its path below this module."""
+        """Returns the pretrained arrays to start from, keyed by their collection and their path below this module."""
         return {}
 
     @nn.nowrap
@@ -49,7 +50,7 @@ class FrontEnd(nn.Module):
 
 
 class VideoFrontEnd(FrontEnd):
-    """S3D, spatial pooling and a linear layer."""
+    """Passes the frames through S3D, averages each map over space, and applies a linear layer."""
 
     s3d_width: float = 1.0
     s3d_depth: tuple[int, int] = (2, 5)

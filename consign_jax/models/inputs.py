@@ -1,4 +1,4 @@
-"""A packed batch as each stream sees it: augmented in training, and at the model's sizes."""
+"""Turns a packed batch into each stream's input: resized for the model and, in training, augmented."""
 
 from typing import NamedTuple
 
@@ -24,11 +24,12 @@ class Inputs(NamedTuple):
     """
 
     slots: Int[Array, "R T"]  # each frame's clip within its row, or -1
-    rgb: Float[Array, "R T H W 3"] | None = None  # in 0..1
+    rgb: Float[Array, "R T H W 3"] | None = None  # Values run from 0 to 1.
     heatmap: Heatmaps | None = None
-    keypoints: Float[Array, "R T F"] | None = None  # NaN if missing
+    keypoints: Float[Array, "R T F"] | None = None  # A missing value is NaN.
     features: Float[Array, "R T F"] | None = None
-    flow: Float[Array, "R T H W 3"] | None = None  # x, y and magnitude, in half frames a second
+    # The velocity's x, y and magnitude, in halves of the frame's side per second.
+    flow: Float[Array, "R T H W 3"] | None = None
     positions: Int[Array, "R T"] | None = None  # each frame's number in its clip
 
 
@@ -39,7 +40,7 @@ def model_inputs(
     dtype: DTypeLike,
     augmentation: tuple[Array, AugmentConfig] | None = None,
 ) -> Inputs:
-    """`augmentation` is a random key and its settings."""
+    """Returns the model's inputs for a batch. To augment them, pass a random key and settings as `augmentation`."""
     slots = whole_rows(clip_slots(batch.starts, batch.lengths, batch.row_frames))
     view, points, joints = None, batch.points, batch.joints
     if augmentation is not None:

@@ -16,7 +16,7 @@ def dense(features: int, dtype: DTypeLike, **options: Any) -> nn.Dense:
 
 
 def run_block(block: nn.Module, x: Any, mask: Array, train: bool, remat: bool) -> Any:
-    """With `remat`, the backward pass computes the block's insides again instead of keeping them."""
+    """Calls the block. With `remat`, the backward pass recomputes the block's activations instead of storing them."""
 
     def run(block: Any, x: Any, mask: Array) -> Any:
         return block(x, mask, train=train)

@@ -1,4 +1,4 @@
-"""Normalisation whose statistics count real positions only."""
+"""Normalisation layers that leave padding and missing values out of their statistics."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,10 @@ from consign_jax.ops.packing import zero_padding
 
 
 class MaskedBatchNorm(nn.Module):
-    """Batch norm over `x[R, T, ..., C]` that leaves masked frames at zero. Those of maps must be finite."""
+    """Applies batch norm to `x[R, T, ..., C]`, and gives zero in masked frames.
+
+    If `x` holds maps, which means that it has more than three axes, its masked frames must be finite.
+    """
 
     channels: int
     momentum: float = 0.9
@@ -31,7 +34,7 @@ class MaskedBatchNorm(nn.Module):
     def before_pool(self, convolve: Callable[[Array], Array], kernel: Array, mask: Array, *, train: bool) -> Normalized:
         """Normalises `convolve(kernel)` with no negative gain, so that a max-pool can come before the norm.
 
-        A negative scale's sign moves into the kernel, which changes no result.
+        Where the scale is negative, its sign is moved into the kernel. This does not change the result.
         """
         signs = jnp.where(self.scale < 0, -1.0, 1.0)
         x = convolve(kernel * signs)
@@ -40,7 +43,11 @@ class MaskedBatchNorm(nn.Module):
         return Normalized(x, gain * signs, shift, mask)
 
     def factors(self, seen: Moments | None) -> tuple[Float[Array, "C"], Float[Array, "C"]]:
-        """The gain and the shift: from a training batch's moments, which are also remembered, or else from memory."""
+        """Returns the gain and the shift that normalise each channel.
+
+        In training they come from the batch's moments, `seen`, which also update the running statistics. If `seen` is
+        None, they come from the running statistics.
+        """
         mean, var = self.mean.value, self.var.value
         if seen is not None:
             mean, var = seen.mean, jnp.maximum(seen.mean_square - seen.mean**2, 0)
@@ -49,7 +56,8 @@ class MaskedBatchNorm(nn.Module):
                 self.mean.value += rate * (mean - self.mean.value)
                 self.var.value += rate * (var * seen.positions / jnp.maximum(seen.positions - 1, 1) - self.var.value)
         gain = self.scale * jax.lax.rsqrt(var + self.epsilon)
-        # Or XLA would repeat this arithmetic in every large kernel, and no two of those would be compiled as one.
+        # Without the barrier, XLA would repeat this arithmetic in every large kernel, and could not compile any two of
+        # those kernels as one.
         return jax.lax.optimization_barrier((gain, self.bias - mean * gain))
 
 

@@ -24,11 +24,14 @@ class AttentionalPyramid(nn.Module):
 
     @nn.compact
     def __call__(self, maps: Sequence[Array], slots: Int[Array, "R S"], *, train: bool) -> Float[Array, "R S D"]:
-        """`maps` are `[R, T, H, W, C]`, finest first, each with S or a multiple of S frames."""
+        """Returns a vector for each of the S steps.
+
+        `maps` are `[R, T, H, W, C]`, with the finest first. Each has S frames, or a multiple of S.
+        """
         mask = slots != PADDING
         levels = []
         for index, level in enumerate(maps):
-            # Clips start and end on whole steps, so these windows never straddle two.
+            # Clips start and end on whole steps, so no pooling window covers two clips.
             ratio = level.shape[1] // slots.shape[1]
             x = first_maximum(level[:, offset::ratio] for offset in range(ratio))
             halvings = len(maps) - 1 - index
@@ -52,7 +55,7 @@ class AttentionalPyramid(nn.Module):
 
     @nn.nowrap
     def _attend(self, name: str, levels: Sequence[Array], mask: Array, train: bool) -> Array:
-        """The sum of a flow's levels under softmax weights: the alphas and betas of the paper's Figure 4."""
+        """Sums a flow's levels with softmax weights, which are the alphas and betas of the paper's Figure 4."""
         weights = nn.softmax(self.param(f"{name}_weights", nn.initializers.zeros, (len(levels),)))
         fused = [
             ConvUnit(self.width, momentum=self.momentum, name=f"{name}{index}")(level, mask, train=train).relu()

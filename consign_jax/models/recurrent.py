@@ -11,7 +11,7 @@ SHARED_WEIGHTS: dict[str, Any] = {"variable_broadcast": "params", "split_rngs": 
 
 
 class BidirectionalGRU(nn.Module):
-    """Each direction starts afresh in every clip of a packed row."""
+    """Runs a GRU each way along a packed row. Both start from a zero state in every clip."""
 
     dtype: DTypeLike
 

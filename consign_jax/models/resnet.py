@@ -20,7 +20,7 @@ class ConvNorm(nn.Module):
     features: int
     size: int
     stride: int = 1
-    is_stem: bool = False  # it reads pixels, and a pool follows it
+    is_stem: bool = False  # The stem reads pixels, and a max-pool follows it.
     momentum: float = 0.9
 
     @nn.compact
@@ -33,7 +33,7 @@ class ConvNorm(nn.Module):
             )
         if self.size > 1:
             return norm(forms().spatial_conv(x, kernel.astype(x.dtype), self.stride), mask, train=train)
-        # A strided convolution's gradient would be mostly zeros.
+        # The input is sliced first, because a strided 1x1 convolution's gradient would be mostly zeros.
         # The barrier is for XLA 0.10, which fails on a GPU if it fuses this slice into the product.
         kept = lax.optimization_barrier(lax.slice(x, (0,) * 5, x.shape, (1, 1, self.stride, self.stride, 1)))
         return norm(forms().pointwise_conv(kept, kernel[0, 0].astype(x.dtype)), mask, train=train)
@@ -55,11 +55,11 @@ class BasicBlock(nn.Module):
 
 
 class ResNet18(nn.Module):
-    """Returns 512-channel maps at 1/32 of the frames' size. Frames are normalised as for ImageNet."""
+    """Returns 512-channel maps at 1/32 of the frames' size. The frames must be normalised as for ImageNet."""
 
     width: float = 1.0
-    layers: int = 4  # each one fewer halves the channels and doubles the side
-    frozen_layers: int = 0  # these, with the stem, keep their statistics
+    layers: int = 4  # Each layer fewer halves the output's channels and doubles its height and width.
+    frozen_layers: int = 0  # This many first layers, and the stem with them, keep their batch norm statistics.
     remat: bool = False
     momentum: float = 0.9
 
@@ -78,5 +78,5 @@ class ResNet18(nn.Module):
 
 
 def first_modules(layers: int) -> list[str]:
-    """The names of the modules up to the end of that layer."""
+    """Returns the names of the modules in the first `layers` layers, with the stem unless `layers` is 0."""
     return ["stem"] * (layers > 0) + [f"layer{layer + 1}_{block}" for layer in range(layers) for block in range(2)]

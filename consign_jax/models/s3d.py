@@ -21,7 +21,8 @@ KINETICS_MEAN = (0.43216, 0.394666, 0.37645)
 KINETICS_STD = (0.22803, 0.22145, 0.216989)
 # The name of the first block.
 STEM = "block1"
-# Widths of a Mixed block: pointwise; pointwise then separable, twice; pointwise after the pool.
+# Each tuple has the six widths of a Mixed block: one for the pointwise branch, two for each of the two branches that
+# are a pointwise and then a separable unit, and one for the pointwise unit after the pool.
 _BLOCK3 = ((64, 96, 128, 16, 32, 32), (128, 128, 192, 32, 96, 64))
 _BLOCK4 = (
     (192, 96, 208, 16, 48, 64),
@@ -34,7 +35,7 @@ _HALVING_TIME = Window((3, 1, 1), (2, 1, 1))
 
 
 class Separable(nn.Module):
-    """A (1, k, k) unit, then a (k, 1, 1) unit, up to its ReLU."""
+    """Applies a (1, k, k) unit and then a (k, 1, 1) unit. The caller adds the last ReLU."""
 
     features: int
     size: int = 3
@@ -53,7 +54,10 @@ class Separable(nn.Module):
 
 
 class Mixed(nn.Module):
-    """The Inception block, up to its branches' ReLUs. The pointwise units that open three of them are one wide unit."""
+    """The Inception block. It returns its four branches, and the caller adds their last ReLUs.
+
+    Three of the branches start with a pointwise unit, and those three are computed as one wide unit.
+    """
 
     widths: tuple[int, ...]
     momentum: float = 0.9
@@ -62,7 +66,7 @@ class Mixed(nn.Module):
     @nn.compact
     def __call__(self, x: Array, mask: Bool[Array, "R T"], *, train: bool) -> list[Normalized]:
         plain, reduced1, wide1, reduced2, wide2, after_pool = self.widths
-        # Stored once, and so is its gradient. XLA would rather work both out again for each branch.
+        # The barrier makes XLA store `x` and its gradient once, instead of recomputing both for each branch.
         x = lax.optimization_barrier(x)
         shared: dict[str, Any] = {"momentum": self.momentum, "pooled": self.pooled}
         entry = ConvUnit(plain + reduced1 + reduced2, **shared, name="entry")(x, mask, train=train)
@@ -82,18 +86,19 @@ def _joined(branches: Sequence[Normalized], halved: bool = False) -> Array:
 
 
 class S3D(nn.Module):
-    """Returns the maps of blocks 2, 3 and 4, at T/2, T/2 and T/4, in the input's dtype.
+    """Returns the maps of blocks 2, 3 and 4, which have T/2, T/2 and T/4 frames and the input's dtype.
 
     Clips must start and end on multiples of 4 frames, with at least 4 masked frames between them. Masked
     frames are zero after every layer, so each clip sees the zero padding that it would see alone.
     """
 
     width: float = 1.0
-    depth: tuple[int, int] = (2, 5)  # Mixed blocks kept in blocks 3 and 4, counted from each one's end
+    depth: tuple[int, int] = (2, 5)  # how many Mixed blocks to keep in blocks 3 and 4, counted from the end of each
     momentum: float = 0.9
-    frozen_stem: bool = False  # block 1 keeps its statistics
+    frozen_stem: bool = False  # If true, block 1 keeps its batch norm statistics.
     remat: bool = False
-    one_rate: bool = False  # all three maps come at T/4, the first two as the maxima of pairs of frames
+    # If true, all three maps have T/4 frames. The first two then hold the maximum of each pair of frames.
+    one_rate: bool = False
 
     @nn.compact
     def __call__(

@@ -1,4 +1,8 @@
-"""What the text decoders share. They read N texts against each of B memories: a row's clips, or a clip's beams."""
+"""The base class of the text decoders.
+
+A decoder reads N texts against each of B memories, which are outputs of the encoder. In training, the N texts belong to
+the clips of a row. In a search, they are the beams of one clip.
+"""
 
 from typing import Any, NamedTuple
 
@@ -14,7 +18,7 @@ from consign_jax.ops.packing import zero_padding
 
 
 class Context(NamedTuple):
-    memory: Any  # in the form that the decoder's attention reads
+    memory: Any  # the encoder's output, in the form that the decoder's attention reads
     visible: Bool[Array, "B N S"]  # the steps that belong to each text's clip
 
 
@@ -24,7 +28,7 @@ class TextDecoder(nn.Module):
     Training reads whole texts through `proceed`, and the search reads one token at a time. Further fields are options.
     """
 
-    classes: int  # tokens, and the boundary at 0
+    classes: int  # the number of tokens, plus one for the boundary at class 0
     config: ModelConfig = ModelConfig()
     dtype: DTypeLike = jnp.float32
 
@@ -44,13 +48,16 @@ class TextDecoder(nn.Module):
         *,
         train: bool,
     ) -> Float[Array, "B N L V"]:
-        """The logits of the token after each of `previous`. `positions` counts steps from each clip's start."""
+        """Returns the logits of the token that follows each token of `previous`.
+
+        `positions` counts the encoder's steps from the start of each clip.
+        """
         context = self.context(encoded, positions, visible)
         return self.advance(previous, 0, self.empty_state(*previous.shape), context, train=train)[0]
 
     def context(self, encoded: Array, positions: Array, visible: Array) -> Context:
         memory = self.memory_norm(zero_padding(encoded, visible.any(1)))
-        # The two baselines' encoders bring in the order themselves.
+        # The encoders of the two baselines already encode the order of the frames.
         if self.config.encoder.temporal_positions and self.config.translator not in ("transformer", "rnn"):
             memory += sinusoids(positions, self.config.width).astype(self.dtype)
         return Context(self.remember(memory), visible)
@@ -58,7 +65,10 @@ class TextDecoder(nn.Module):
     def advance(
         self, previous: Int[Array, "B N L"], first: Array | int, state: Any, context: Context, *, train: bool = False
     ) -> tuple[Float[Array, "B N L V"], Any]:
-        """Reads the tokens at places `first` onward. Every array of the state starts with the axes B and N."""
+        """Reads the tokens from place `first` on. Returns the next token's logits after each, and the new state.
+
+        Every array of the state starts with the axes B and N.
+        """
         x = self.dropout(jnp.asarray(self.embedding).T[previous].astype(self.dtype), deterministic=not train)
         x, state = self.proceed(x, first, state, *context, train)
         return self.classifier(x), state

@@ -16,7 +16,7 @@ HALVING = Window((1, 3, 3), (1, 2, 2))
 
 
 class ConvUnit(nn.Module):
-    """Convolution and batch norm. The caller adds the ReLU. `mask` marks the input's real frames."""
+    """Applies a convolution and batch norm. The caller adds the ReLU. `mask` marks the input's real frames."""
 
     features: int
     over: Literal["channels", "space", "time"] = "channels"
@@ -43,7 +43,10 @@ class ConvUnit(nn.Module):
         return norm(convolve(kernel), mask, train=train)
 
     def folded(self, pixels: Array, mask: Bool[Array, "R T"], *, train: bool) -> Array:
-        """The unit and its ReLU as one convolution, for a first layer. Masked frames must be zero."""
+        """Computes the unit and its ReLU with the batch norm folded into the convolution's weights.
+
+        This is for a network's first layer. Masked frames must be zero.
+        """
         kernel, norm = self._parts(pixels.shape[-1])
         gain, shift = norm.factors(output_moments(pixels, mask, kernel, self.stride) if train else None)
         return relu(forms().pixel_conv(pixels, (kernel * gain).astype(pixels.dtype), self.stride, (mask, shift)))
@@ -56,7 +59,10 @@ class ConvUnit(nn.Module):
 
 
 def pooled_relu(x: Normalized, *windows: Window) -> Array:
-    """The max-pools of `x.relu()`, for gains that are not negative. Pooling first leaves less to normalise."""
+    """Returns `x.relu()`, max-pooled with each of `windows` in turn. No gain of `x` may be negative.
+
+    The pooling is done first, which leaves fewer values to normalise.
+    """
     for window in windows:
         pooled = max_pool(x.values, window, x.mask if window.size[0] > 1 else None)
         x = x._replace(values=pooled, mask=x.mask[:, :: window.stride[0]])

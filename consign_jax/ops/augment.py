@@ -1,4 +1,4 @@
-"""Augmentation and resizing, inside the jitted step. A clip's pixels and keypoints share one geometry."""
+"""Augments and resizes clips inside the jitted step. A clip's pixels and keypoints get the same geometric change."""
 
 from typing import NamedTuple
 
@@ -16,10 +16,11 @@ _LUMA = (0.299, 0.587, 0.114)
 
 
 class View(NamedTuple):
-    """How each frame is looked at."""
+    """The geometric change and the colour change that augmentation applies to each frame."""
 
     geometry: Geometry
-    colour: Float[Array, "R T 4"]  # factors for brightness, contrast and saturation; a turn of hue in radians
+    # The four values are factors for brightness, contrast and saturation, and a rotation of the hue in radians.
+    colour: Float[Array, "R T 4"]
 
 
 def random_view(key: Array, slots: Int[Array, "R T"], clips: int, aspect: float, config: AugmentConfig) -> View:
@@ -33,7 +34,7 @@ def random_view(key: Array, slots: Int[Array, "R T"], clips: int, aspect: float,
     centre = jnp.stack(list(signed[2:4]), -1) * (jnp.abs(1 - extent) + 2 * config.shift)
     angle = signed[4] * jnp.radians(config.rotation)
     cos, sin = jnp.cos(angle), jnp.sin(angle)
-    # A true rotation in pixels, written for axes that span -1 to 1 whatever the frame's aspect.
+    # This is a true rotation in pixels, written for axes that span -1 to 1 whatever the frame's aspect ratio.
     rotation = jnp.stack([jnp.stack([cos, -sin / aspect], -1), jnp.stack([sin * aspect, cos], -1)], -2)
     strength = jnp.where(draws[5] < config.colour_probability, config.colour_strength, 0)
     colour = jnp.stack(list(signed[6:10] * strength), -1) * jnp.array([1, 1, 1, jnp.pi / 2]) + jnp.array([1, 1, 1, 0])
@@ -42,7 +43,7 @@ def random_view(key: Array, slots: Int[Array, "R T"], clips: int, aspect: float,
 
 
 def view_frames(frames: Planes, view: View | None, size: int, dtype: DTypeLike) -> Array:
-    """Frames as `[R, T, size, size, 3]` in 0..1. With no view they are only resized."""
+    """Returns the frames as `[R, T, size, size, 3]`, with values from 0 to 1. With no view, they are only resized."""
     pixels = sample_colours(frames, view and view.geometry, size, dtype) / 255
     return pixels if view is None else _recolour(pixels, view.colour)
 
@@ -50,7 +51,7 @@ def view_frames(frames: Planes, view: View | None, size: int, dtype: DTypeLike) 
 def view_flow(
     flow: UInt8[Array, "R T H W 2"], view: View | None, size: int, rates: Float[Array, "R T"], dtype: DTypeLike
 ) -> Array:
-    """Stored flow as `[R, T, size, size, 3]`: the velocity in the view, and its magnitude.
+    """Returns the stored flow as `[R, T, size, size, 3]`: the x and y of the velocity in the view, and its magnitude.
 
     `rates` is the number of stored frames that pass in a second of the view.
     """
@@ -68,14 +69,14 @@ def view_flow(
 
 
 def view_points(points: Float[Array, "R T C 2"], view: View) -> Array:
-    """Where points of the input frame appear in the view."""
+    """Returns the positions at which points of the input frame appear in the view."""
     a, b, c, d = (view.geometry.matrix[:, :, None, i, j] for i in (0, 1) for j in (0, 1))
     x, y = jnp.moveaxis(points - view.geometry.centre[:, :, None], -1, 0)
     return jnp.stack([d * x - b * y, a * y - c * x], -1) / (a * d - b * c)[..., None]
 
 
 def view_joints(joints: Float[Array, "R T J 3"], view: View, aspect: float) -> Array:
-    """`view_points` for joints, whose axes share one unit. Depth follows the zoom."""
+    """Does what `view_points` does, for joints, whose axes all have the same unit. Depth is scaled with the zoom."""
     half_frame = jnp.array([aspect, 1])
     flat = view_points(joints[..., :2] / half_frame, view) * half_frame
     matrix = view.geometry.matrix
@@ -84,7 +85,7 @@ def view_joints(joints: Float[Array, "R T J 3"], view: View, aspect: float) -> A
 
 
 def disturb_keypoints(key: Array, points: Float[Array, "R T K axes"], config: AugmentConfig) -> Array:
-    """A tracker's faults: jitter in each frame, and points lost for a step."""
+    """Imitates a tracker's faults: it adds jitter in each frame, and drops random points for a whole step."""
     noise_key, dropout_key = jax.random.split(key)
     rows, frames, count, _ = points.shape
     if config.keypoint_noise:
@@ -96,7 +97,7 @@ def disturb_keypoints(key: Array, points: Float[Array, "R T K axes"], config: Au
 
 
 def _recolour(pixels: Array, colour: Float[Array, "R T 4"]) -> Array:
-    """All four changes as one affine map of RGB per frame."""
+    """Applies the changes of brightness, contrast, saturation and hue as one affine map of RGB for each frame."""
     brightness, contrast, saturation, hue = (colour[..., i, None, None] for i in range(4))
     to_grey = jnp.broadcast_to(jnp.array(_LUMA), (3, 3))
     quarter_turn = jnp.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / 3**0.5

@@ -12,7 +12,7 @@ LAYOUT = ("NHWC", "HWIO", "NHWC")
 
 
 def spatial_conv(x: Float[Array, "R T H W C"], kernel: Float[Array, "k k C O"], stride: int = 1) -> Array:
-    """A (1, k, k) convolution, as one 2D convolution over all frames."""
+    """Applies a (1, k, k) convolution, as one 2D convolution over all frames."""
     y = _conv_2d(x.reshape(-1, *x.shape[2:]), kernel, (stride, stride))
     return y.reshape(*x.shape[:2], *y.shape[1:])
 
@@ -23,9 +23,12 @@ def pixel_conv(
     stride: int,
     masked_bias: tuple[Bool[Array, "R T"], Float[Array, "O"]] | None = None,
 ) -> Array:
-    """A strided `spatial_conv` of few channels. Each square of pixels becomes one pixel that fills the tensor cores.
+    """Computes a strided `spatial_conv` of an input that has few channels.
 
-    A bias for the frames of a mask is the weight of one more channel, which holds that mask.
+    Each square of `stride` by `stride` pixels becomes one pixel with more channels, which fills the tensor cores.
+
+    `masked_bias` is a mask and a bias to add in the frames that it marks. The mask becomes one more input channel, and
+    the bias becomes that channel's weight.
     """
     size = len(kernel)
     taps = -(-size // stride)
@@ -43,7 +46,7 @@ def pixel_conv(
 
 
 def temporal_conv(x: Float[Array, "R T H W C"], kernel: Float[Array, "k C O"], stride: int = 1) -> Array:
-    """A (k, 1, 1) convolution, padded with zeros."""
+    """Applies a (k, 1, 1) convolution, padded with zeros."""
     y = _conv_2d(x.reshape(*x.shape[:2], -1, x.shape[-1]), kernel[:, None], (stride, 1))
     return y.reshape(*y.shape[:2], *x.shape[2:-1], -1)
 
@@ -53,7 +56,10 @@ def pointwise_conv(x: Float[Array, "R T ... C"], kernel: Float[Array, "C O"]) ->
 
 
 def heatmap_conv(maps: Heatmaps, kernel: Float[Array, "k k C O"], stride: int) -> Array:
-    """The maps are drawn with whole groups of channels, or cuDNN would copy them to pad them."""
+    """Draws the heatmaps and convolves them.
+
+    They are drawn with whole groups of channels, because cuDNN would otherwise copy them to pad them.
+    """
     spare = (0, -kernel.shape[2] % CHANNEL_GROUP)
     padded = Heatmaps(*(jnp.pad(profile, [(0, 0), (0, 0), (0, 0), spare]) for profile in maps))
     return spatial_conv(padded.draw(), jnp.pad(kernel, [(0, 0), (0, 0), spare, (0, 0)]), stride)
@@ -72,7 +78,10 @@ def _conv_2d(x: Array, kernel: Array, strides: tuple[int, int]) -> Array:
 
 
 def _squares_as_channels(x: Float[Array, "... H W C"], side: int) -> Array:
-    """At least one channel of zeros follows them, up to a whole group."""
+    """Turns each square of `side` by `side` pixels into the channels of one pixel.
+
+    At least one channel of zeros is appended, and as many as it takes to complete a group.
+    """
     *batch, height, width, channels = x.shape
     squares = x.reshape(*batch, height // side, side, width // side, side, channels).swapaxes(-4, -3)
     used = side * side * channels

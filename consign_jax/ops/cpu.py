@@ -1,4 +1,4 @@
-"""All that exists only because a CPU is slow otherwise. Each form gives the result of its plain namesake.
+"""Code that exists only for speed on a CPU. Each convolution matches the one of the same name in `ops.convolution`.
 
 XLA's weight gradients transpose the whole output gradient first, which misses the cache at every element. Ours
 transpose a block of pixels at a time, and sum the blocks' products. Wide 3x3 convolutions take Winograd's form (Lavin
@@ -23,19 +23,21 @@ from consign_jax.ops import convolution
 from consign_jax.ops.heatmaps import Heatmaps
 from consign_jax.ops.normalization import widened
 
-# From an input, a kernel and a stride to the output.
+# A function that takes an input, a kernel and a stride, and returns the output.
 Form = Callable[[Array, Array, int], Array]
-# From an input, the output's gradient, the kernel's size and a stride to the kernel's gradient.
+# A function that takes an input, the output's gradient, the kernel's size and a stride. It returns the kernel's
+# gradient.
 WeightGradient = Callable[[Array, Array, int, int], Array]
 
-# From glibc's malloc.h.
+# These option numbers come from glibc's malloc.h.
 _TRIM_THRESHOLD, _MMAP_MAX = -1, -4
 _BLOCK_PIXELS = 4096
-# Intermediate values that fit in a core's cache.
+# This many intermediate values fit in a core's cache.
 _CACHED_VALUES = 2**19
 # With fewer channels than this, Winograd's transforms cost more than they save.
 _WINOGRAD_CHANNELS = 48
-# Its transforms along one axis, for the points 0, 1, -1, 2, -2 and infinity. Their Kronecker squares do both axes.
+# Winograd's transforms along one axis, for the points 0, 1, -1, 2, -2 and infinity. The Kronecker product of each with
+# itself transforms both axes.
 _OF_INPUT, _OF_KERNEL, _OF_PRODUCTS = (
     np.kron(matrix, matrix)
     for matrix in (
@@ -48,11 +50,12 @@ _OF_INPUT, _OF_KERNEL, _OF_PRODUCTS = (
 
 
 def keep_freed_memory() -> None:
-    """For a process that ends with its job, and takes the same gigabytes at every step. Call it before JAX first runs.
+    """Makes glibc keep freed memory for reuse. Call it before JAX first runs.
 
-    glibc gives each large buffer back to the system, and faulting it in again takes a third of a step. Only the main
-    thread's arena can keep such buffers, so steps run on the thread that calls them. The loader's threads keep arenas
-    of their own, and do not wait for each other.
+    It is meant for a process that ends with its job, and allocates the same gigabytes at every step. By default, glibc
+    gives each large buffer back to the system, and faulting it in again takes a third of a step. Only the main thread's
+    arena can keep such buffers, so steps are made to run on the thread that calls them. The loader's threads keep
+    arenas of their own, and do not wait for each other.
     """
     if platform.libc_ver()[0] == "glibc":
         jax.config.update("jax_cpu_enable_async_dispatch", False)
@@ -61,7 +64,10 @@ def keep_freed_memory() -> None:
 
 
 def compiler_options() -> dict[str, int]:
-    """LLVM's higher levels take up to two thirds longer and give no faster code."""
+    """Returns options that lower LLVM's optimisation level.
+
+    Its higher levels take up to two thirds longer to compile, and give no faster code.
+    """
     return {} if jax.config.values.get("jax_disable_most_optimizations") else {"xla_backend_optimization_level": 1}
 
 
@@ -87,7 +93,10 @@ def pointwise_conv(x: Array, kernel: Array) -> Array:
 
 
 def heatmap_conv(maps: Heatmaps, kernel: Float[Array, "k k C O"], stride: int) -> Array:
-    """Convolves each map's row and column, with 1/k of the arithmetic, a few frames at a time."""
+    """Convolves the row and the column of each heatmap instead of the drawn map, a few frames at a time.
+
+    For a kernel of size k, this takes 1/k of the arithmetic.
+    """
     size = len(kernel)
     rows, frames, width, _ = maps.horizontal.shape
 
@@ -107,7 +116,7 @@ def heatmap_conv(maps: Heatmaps, kernel: Float[Array, "k k C O"], stride: int) -
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2, 3))
 def _convolve(plain: Form, for_input: Form, for_weights: WeightGradient, stride: int, x: Array, kernel: Array) -> Array:
-    """`plain`. Its input's gradient is that of the form `for_input`, and its kernel's is `for_weights`."""
+    """Computes `plain`, with the input's gradient taken from `for_input` and the kernel's from `for_weights`."""
     return plain(x, kernel, stride)
 
 
@@ -115,7 +124,11 @@ def _convolve(plain: Form, for_input: Form, for_weights: WeightGradient, stride:
 def _derivative(
     plain: Form, for_input: Form, for_weights: WeightGradient, stride: int, primals: tuple, tangents: tuple
 ) -> tuple[Array, Array]:
-    """The backward pass transposes this, which gives `for_weights` back. A `custom_vjp` would forbid `jax.jvp`."""
+    """Gives the forward derivative of `_convolve`, since a `custom_vjp` would forbid `jax.jvp`.
+
+    The kernel's term is the transpose of `for_weights`. The backward pass transposes it again, and so runs
+    `for_weights` itself.
+    """
     (x, kernel), (input_change, kernel_change) = primals, tangents
     y, changes = _convolve(plain, for_input, for_weights, stride, x, kernel), []
     if not isinstance(input_change, SymbolicZero):
@@ -126,7 +139,7 @@ def _derivative(
 
 
 def _temporal_taps(x: Float[Array, "R T ..."], size: int, stride: int) -> list[Array]:
-    """The frames that each tap of a temporal kernel reads."""
+    """Returns the frames that each tap of a temporal kernel reads."""
     padded = jnp.pad(x, [(0, 0), (size // 2, size // 2)] + [(0, 0)] * (x.ndim - 2))
     return [lax.slice_in_dim(padded, tap, tap + x.shape[1], stride, 1) for tap in range(size)]
 
@@ -136,12 +149,12 @@ def _matmul(x: Array, kernel: Array, stride: int) -> Array:
 
 
 def _phase_taps(size: int, stride: int) -> tuple[int, int]:
-    """How many strides of frames a temporal kernel reaches over, before and after its own."""
+    """Returns how many strides of frames a temporal kernel reaches into, before and after its own stride."""
     return -(-(size // 2) // stride), size // 2 // stride
 
 
 def _by_phases(x: Array, kernel: Array, stride: int) -> Array:
-    """A strided temporal convolution as a sum of plain ones, so that its gradient multiplies no zeros."""
+    """Computes a strided temporal convolution as a sum of unstrided ones, so that its gradient multiplies no zeros."""
     before, after = _phase_taps(len(kernel), stride)
     lead = before * stride - len(kernel) // 2
     padded = jnp.pad(kernel, [(lead, (before + 1 + after) * stride - lead - len(kernel)), (0, 0), (0, 0)])
@@ -159,7 +172,10 @@ def _by_phases(x: Array, kernel: Array, stride: int) -> Array:
 
 
 def _strided_weight_gradient(x: Array, cotangent: Array, size: int, stride: int) -> Float[Array, "k C O"]:
-    """Each stride of frames is read once, against all the gradients that it bears on."""
+    """Returns the kernel's gradient for a strided temporal convolution.
+
+    Each stride of input frames is read once, and multiplied by the gradients of all the outputs that it affects.
+    """
     (before, after), (rows, steps, *_, outputs) = _phase_taps(size, stride), cotangent.shape
     taps, transposed = before + 1 + after, widened(cotangent).reshape(rows, steps, -1, outputs).swapaxes(2, 3)
     padded = jnp.pad(transposed, [(0, 0), (after, before), (0, 0), (0, 0)])
@@ -184,7 +200,11 @@ def _temporal_weight_gradient(x: Array, cotangent: Array, size: int, stride: int
 
 
 def _spatial_weight_gradient(x: Array, cotangent: Array, size: int, stride: int) -> Float[Array, "k k C O"]:
-    """A block's patches are gathered just before they are used, since all of them are k * k times the input."""
+    """Returns the kernel's gradient for a spatial convolution, summed over blocks of frames.
+
+    A block's patches are gathered just before they are used, because all patches together are k * k times the size of
+    the input.
+    """
     count, (rows, _, height, width, channels) = _block_frames(cotangent), x.shape
     corners = list(itertools.product(range(size), repeat=2))
 
@@ -195,7 +215,7 @@ def _spatial_weight_gradient(x: Array, cotangent: Array, size: int, stride: int)
         if channels >= convolution.CHANNEL_GROUP:
             taps = [padded[:, :, i : i + height : stride, j : j + width : stride] for i, j in corners]
             return total + gradient.swapaxes(1, 2) @ _in_blocks(jnp.concatenate(taps, -1), rows), None
-        # Few channels are copied faster as planes.
+        # When there are few channels, it is faster to copy them as separate planes.
         planes = jnp.moveaxis(padded, -1, 1)
         taps = [planes[..., i : i + height : stride, j : j + width : stride] for i, j in corners]
         return total + (jnp.concatenate(taps, 1).reshape(rows, total.shape[2], -1) @ gradient).swapaxes(1, 2), None
@@ -217,7 +237,7 @@ def _winograd(x: Array, kernel: Array, stride: int) -> Array:
 
 
 def _winograd_with_its_own_gradient(x: Array, kernel: Array, stride: int) -> Array:
-    """Its transpose is `_winograd` again, with the kernel turned round."""
+    """Computes `_winograd` in a form whose transpose is `_winograd` again, with the kernel flipped and transposed."""
     output = jax.ShapeDtypeStruct((*x.shape[:-1], kernel.shape[-1]), x.dtype)
     return jax.linear_transpose(lambda g: _winograd(g, kernel[::-1, ::-1].swapaxes(2, 3), stride), output)(x)[0]
 

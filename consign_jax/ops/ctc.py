@@ -9,16 +9,16 @@ from jaxtyping import Array, Float, Int
 from consign_jax.ops.packing import PADDING, clip_slots, per_position, zero_padding
 from consign_jax.types import BLANK
 
-# Stands for log 0. A true -inf would make the gradient of logaddexp NaN.
+# This stands for log 0. A true -inf would make the gradient of logaddexp NaN.
 IMPOSSIBLE = -1e30
-# On a GPU, each turn of a loop launches several kernels besides those of its steps.
+# The loop is unrolled because, on a GPU, each iteration launches several kernels besides those of its steps.
 _UNROLLED_STEPS = 16
 
 
 def ctc_loss(
     logits: Float[Array, "B S V"], lengths: Int[Array, "B"], labels: Int[Array, "B L"], label_lengths: Int[Array, "B"]
 ) -> Float[Array, "B"]:
-    """The negative log-likelihood of each label sequence. The blank is class 0.
+    """Returns the negative log-likelihood of each label sequence. The blank is class 0.
 
     Steps and labels past the lengths may hold anything. A sequence that needs more steps than it has gets
     +inf and a zero gradient. One with a label outside 1..V-1 gets NaN.
@@ -66,7 +66,11 @@ class _Lattice(NamedTuple):
     last_states: Int[Array, "R M"]
 
     def entries(self, steps: Array, states: Array) -> Int[Array, "R S"]:
-        """At each clip's one of `steps`, its one of `states`; elsewhere -1."""
+        """Returns where a walk enters each clip's lattice.
+
+        `steps` and `states` hold one value for each clip. The result has the clip's state at the clip's step, and -1
+        everywhere else.
+        """
         is_entry = jnp.arange(self.slots.shape[1]) == per_position(steps, self.slots)
         return jnp.where(is_entry, per_position(states, self.slots), -1)
 
@@ -84,7 +88,10 @@ def _log_likelihood(emissions: Float[Array, "R S N"], lattice: _Lattice) -> Floa
 
 @_log_likelihood.defjvp
 def _log_likelihood_derivative(primals: tuple[Array, _Lattice], tangents: tuple) -> tuple[Array, Array]:
-    """An emission's derivative is the share of the paths that use it. One walk goes both ways to find those."""
+    """Uses the fact that the derivative for an emission is the share of probability in the paths through it.
+
+    One batched walk runs both forward and backward to find those shares.
+    """
     emissions, lattice = primals
     forward = (emissions, lattice.states, lattice.entries(lattice.first_steps, jnp.zeros_like(lattice.last_states)))
     entries = lattice.entries(lattice.last_steps, emissions.shape[-1] - 1 - lattice.last_states)
@@ -96,7 +103,10 @@ def _log_likelihood_derivative(primals: tuple[Array, _Lattice], tangents: tuple)
 
 
 def _walk(emissions: Array, states: Array, entries: Array) -> Float[Array, "R S N"]:
-    """The log-probability of reaching each state. A step with an entry starts afresh, in that state or the next."""
+    """Returns the log-probability of reaching each state at each step.
+
+    At a step whose entry is not -1, the walk starts afresh, in the entry's state or the next one.
+    """
     rows, _, size = emissions.shape
 
     def shifted(alpha: Array, by: int) -> Array:

@@ -16,20 +16,24 @@ from consign_jax.ops.forms import forms_for
 from consign_jax.types import STRIDE, Batch, Share, steps_for
 
 _ROWS, _TIME = "rows", "time"
-# What the backbones read. The other fields are small, and are split by rows alone.
+# The backbones read these fields, so they are also split in time. The others are small, and are split by rows alone.
 _SPLIT_IN_TIME = ("frames", "flow", "points")
 _NOT_BY_CLIP = (*_SPLIT_IN_TIME, "joints", "features")
 _GPU_OPTIONS = {
     # cuBLAS adds biases and sums in the product's own kernel, which makes an eighth fewer kernels than Triton does.
     "xla_gpu_enable_triton_gemm": False,
-    # These put conversions ahead of slices, so that a kernel which reads a part of an array seems to read all of it.
+    # These passes move conversions ahead of slices, so a kernel that reads part of an array seems to read all of it.
     "xla_disable_hlo_passes": "slice-sinker,convert-mover",
 }
 
 
 def mesh_for(rows: int, devices: Sequence[Any] | None = None) -> Mesh:
-    """Devices take whole rows as far as those divide among them, and stretches of a row beyond that."""
-    # In order of host, so that each host's share of a batch lies together.
+    """Returns a mesh of the devices for a batch of `rows` rows.
+
+    Devices take whole rows as far as the rows divide evenly among them. Beyond that, several devices share a row, and
+    each takes a stretch of its frames.
+    """
+    # The devices are sorted by host, so that each host's share of a batch is contiguous.
     ordered = sorted(devices or jax.devices(), key=lambda device: (device.process_index, device.id))
     grid = np.array(ordered).reshape(math.gcd(rows, len(ordered)), -1)
     return Mesh(grid, (_ROWS, _TIME), axis_types=(AxisType.Auto,) * 2)
@@ -40,18 +44,21 @@ def replicated(mesh: Mesh | None = None) -> NamedSharding:
 
 
 def batch_shardings(mesh: Mesh) -> Any:
-    """A Batch with a sharding in place of each field."""
+    """Returns a Batch that holds a sharding in place of each field."""
     by_rows, by_time = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in ([_ROWS], [_ROWS, _TIME]))
     return Batch._make(by_time if name in _SPLIT_IN_TIME else by_rows for name in Batch._fields)
 
 
 def stretches_of_a_row() -> int:
-    """How many devices share each row in the program that is being traced."""
+    """Returns how many devices share each row in the program that is being traced."""
     return jax.sharding.get_abstract_mesh().shape.get(_TIME, 1)
 
 
 def whole_rows(x: Array) -> Array:
-    """Where a backbone ends. Attention and scans read all of a row, which is small by then, so it is gathered once."""
+    """Gathers the stretches of each row, so that its devices all hold the whole row. Call it where a backbone ends.
+
+    Attention and scans read all of a row. A row is small by then, so it is gathered once for all of them.
+    """
     if stretches_of_a_row() == 1:
         return x
     return jax.lax.with_sharding_constraint(x, PartitionSpec(_ROWS))
@@ -59,7 +66,7 @@ def whole_rows(x: Array) -> Array:
 
 @contextmanager
 def tracing_for(mesh: Mesh) -> Iterator[None]:
-    """Within it, operations take the forms that suit the mesh's devices, and `whole_rows` knows the mesh."""
+    """Opens a context in which operations take the forms for the mesh's devices, and `whole_rows` knows the mesh."""
     with forms_for(platform_of(mesh)), jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
         yield
 
@@ -73,7 +80,7 @@ def compiler_options(mesh: Mesh) -> dict[str, Any]:
 
 
 def own_share(rows: int, row_frames: int) -> Share:
-    """The part of a batch that this host's devices take."""
+    """Returns the part of a batch that this host's devices take."""
     mesh = mesh_for(rows)
     places = np.argwhere([[device.process_index == jax.process_index() for device in row] for row in mesh.devices])
     each = np.array([rows, _divisible_frames(row_frames, mesh)]) // mesh.devices.shape
@@ -81,7 +88,7 @@ def own_share(rows: int, row_frames: int) -> Share:
 
 
 def to_devices(batch: Batch) -> Batch:
-    """Each host needs to have filled only its `own_share`."""
+    """Puts a batch on the devices. Each host needs to have filled only its `own_share` of the batch."""
     mesh = mesh_for(len(batch.starts))
     spare = _divisible_frames(batch.row_frames, mesh) - batch.row_frames
 
@@ -94,7 +101,7 @@ def to_devices(batch: Batch) -> Batch:
 
 
 def _divisible_frames(row_frames: int, mesh: Mesh) -> int:
-    """Masked frames are added to a row that its devices could not share equally."""
+    """Returns the length of a row once masked frames are added, if needed, so that its devices can share it equally."""
     if row_frames % mesh.shape[_TIME] == 0:
         return row_frames
     unit = math.lcm(STRIDE, mesh.shape[_TIME])
@@ -106,12 +113,12 @@ def is_one_host() -> bool:
 
 
 def is_lead() -> bool:
-    """Whether this is the host that writes logs and results."""
+    """Returns whether this is the host that writes logs and results."""
     return jax.process_index() == 0
 
 
 def from_all_hosts(*values: int) -> list[int]:
-    """The largest of each value. It returns once every host has called it."""
+    """Returns the maximum of each value over all hosts. It blocks until every host has called it."""
     if is_one_host():
         return list(values)
     return multihost_utils.process_allgather(np.array([*values, 0], np.int32)).max(0).tolist()[:-1]

@@ -1,4 +1,4 @@
-"""Which form of each heavy operation is traced: a CPU's or an accelerator's. Either is right on any device."""
+"""Chooses the form of each heavy operation to trace: a CPU's or an accelerator's. Both are correct on any device."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -16,7 +16,7 @@ class Forms(NamedTuple):
     temporal_conv: Callable[..., Array]
     pointwise_conv: Callable[..., Array]
     heatmap_conv: Callable[..., Array]
-    folds_first_norm: bool  # into `pixel_conv`, which then takes a bias
+    folds_first_norm: bool  # whether the first batch norm is folded into `pixel_conv`, which then takes a bias
 
 
 _ACCELERATOR = Forms(
@@ -38,12 +38,12 @@ def forms() -> Forms:
 
 
 def forms_for(platform: str) -> AbstractContextManager[None]:
-    """Within it, the forms are that platform's and not the default backend's."""
+    """Opens a context in which `forms` returns the forms of `platform` instead of the default backend's."""
     return _platform(platform)
 
 
 def with_forms_of_any_platform(function: Callable[[Any], Any], argument: Any) -> Any:
-    """`function(argument)`, traced in both forms, for a program that is exported and may run anywhere."""
+    """Returns `function(argument)`, traced in both forms, for a program that is exported and may run anywhere."""
 
     def traced_for(platform: str) -> Callable[[Any], Any]:
         def run(argument: Any) -> Any:

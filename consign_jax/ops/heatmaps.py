@@ -1,4 +1,4 @@
-"""Gaussian keypoint heatmaps, kept as the row and the column whose product each one is."""
+"""Gaussian keypoint heatmaps. Each is stored as a row and a column, whose outer product is the map."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,10 @@ class Heatmaps(NamedTuple):
 
 
 def gaussian_heatmaps(points: Float[Array, "R T C 2"], size: int, sigma: float, dtype: DTypeLike) -> Heatmaps:
-    """One map per point, on a frame that spans -1 to 1. `sigma` is a share of its side. NaN draws nothing."""
+    """Returns a heatmap for each point, on a frame that spans -1 to 1.
+
+    `sigma` is a fraction of the frame's side. A point that is NaN gets a map of zeros.
+    """
     pixel_centres = (2 * jnp.arange(size)[:, None] + 1) / size - 1
     found = jnp.isfinite(points).all(-1)[:, :, None]
 

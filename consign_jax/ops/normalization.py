@@ -1,6 +1,7 @@
-"""Batch norm and ReLU over maps. They cost more memory traffic than the convolutions do, so each pass is counted.
+"""Batch norm and ReLU over maps, written to make as few passes over memory as possible.
 
-The derivatives are written forward, in the form whose transpose is the backward pass that we want, so `jax.jvp` works.
+These operations cost more memory traffic than the convolutions do. Their derivatives are written in forward mode, so
+that `jax.jvp` works, and in the form whose transpose is the backward pass that we want.
 """
 
 import functools
@@ -16,7 +17,7 @@ from consign_jax.ops.packing import zero_padding
 
 
 class Moments(NamedTuple):
-    """Of each channel, over the real positions."""
+    """The mean and the mean square of each channel over the real positions, and the number of those positions."""
 
     mean: Float[Array, "C"]
     mean_square: Float[Array, "C"]
@@ -29,7 +30,10 @@ def widened(x: Array) -> Array:
 
 @functools.partial(jax.jit, static_argnums=2)
 def moments(x: Float[Array, "R T ... C"], mask: Bool[Array, "R T"], pooled: bool = False) -> Moments:
-    """If `x` is also `pooled` to half its height and width, the two share a pass."""
+    """Returns the moments of `x` over the frames that `mask` marks.
+
+    Set `pooled` if `x` is also pooled to half its height and width. The sums and the pool then share one pass over it.
+    """
     count = mask.sum(dtype=jnp.float32) * math.prod(x.shape[2:-1])
     mean, square = (total / jnp.maximum(count, 1) for total in _sums(x, mask, pooled))
     return Moments(mean, square, count)
@@ -37,7 +41,7 @@ def moments(x: Float[Array, "R T ... C"], mask: Bool[Array, "R T"], pooled: bool
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
 def _sums(x: Array, mask: Array, pooled: bool) -> tuple[Array, ...]:
-    """Of the values and of their squares."""
+    """Returns each channel's sum of values and its sum of squares."""
     parts, pixels = [x], tuple(range(2, x.ndim - 1))
     if pooled and x.shape[2] % 2 == x.shape[3] % 2 == 0:
         # XLA puts a sum in the pool's kernel if what it sums has the pool's shape.
@@ -57,7 +61,10 @@ def _sums_derivative(pooled: bool, primals: tuple[Array, Array], tangents: tuple
 
 
 class Normalized(NamedTuple):
-    """`values * gain + shift`, and zero in masked frames. It is computed by the pass that needs it, never stored."""
+    """Stands for `values * gain + shift`, with zero in masked frames.
+
+    That result is never stored. Each pass that needs it computes it.
+    """
 
     values: Float[Array, "R T ... C"]
     gain: Float[Array, "C"]
@@ -74,11 +81,11 @@ class Normalized(NamedTuple):
 
     @jax.jit
     def added_relu(self, skip: Array) -> Array:
-        """The end of a residual block."""
+        """Adds `skip` and then applies ReLU, as at the end of a residual block."""
         return _added_relu(self, skip)
 
     def split(self, starts: list[int]) -> list["Normalized"]:
-        """By channels."""
+        """Splits the channels into parts, with a new part at each index in `starts`."""
         parts = (jnp.split(x, starts, -1) for x in (self.values, self.gain, self.shift))
         return [Normalized(values, gain, shift, self.mask) for values, gain, shift in zip(*parts, strict=True)]
 
@@ -94,7 +101,7 @@ def _scaled_derivative(primals: tuple[Normalized], tangents: tuple[Normalized]) 
 
 
 def _changes(x: Normalized, change: Normalized) -> list[Array]:
-    """What the gain's, the shift's and the values' changes each add to the result's."""
+    """Returns what the changes of the gain, the shift and the values each add to the change of the result."""
     shift = jnp.broadcast_to(change.shift, x.values.shape)
     terms = (widened(x.values) * change.gain, shift, widened(change.values) * x.gain)
     return [term.astype(x.values.dtype) for term in terms]
@@ -107,9 +114,10 @@ def _normalized_relu(x: Normalized) -> Array:
 
 @_normalized_relu.defjvp
 def _normalized_relu_derivative(primals: tuple[Normalized], tangents: tuple[Normalized]) -> tuple[Array, Array]:
-    """Backward, one pass sums the factors' gradients and another gives that of the values.
+    """Gives a backward pass that reads the values twice: for the gain's and shift's gradients, and for their own.
 
-    Each term finds the active units anew. The barriers hide from XLA that they agree, or it would store them.
+    Each term works out for itself which units are active. The barriers hide from XLA that the terms agree on this,
+    because it would otherwise store the answer.
     """
     (x,), terms = primals, []
     factors = (x.gain, x.shift)
@@ -128,7 +136,10 @@ def _added_relu(x: Normalized, skip: Array) -> Array:
 def _added_relu_derivative(
     primals: tuple[Normalized, Array], tangents: tuple[Normalized, Array]
 ) -> tuple[Array, Array]:
-    """As above, but the active units are read from the result. The pass that sums stores the skip's gradient."""
+    """Works like `_normalized_relu_derivative`, but reads from the result which units are active.
+
+    The pass that sums the gradients of the gain and the shift also stores the gradient of `skip`.
+    """
     y = lax.optimization_barrier(_added_relu(*primals))
     *of_factors, of_values = _changes(primals[0], tangents[0])
     zero, terms = jnp.zeros((), y.dtype), []
@@ -140,7 +151,7 @@ def _added_relu_derivative(
 
 @jax.custom_jvp
 def relu(x: Array) -> Array:
-    """Its gradient reads the result, which the next layer keeps anyway, so `x` is never stored."""
+    """Applies ReLU. Its gradient reads the result, which the next layer keeps anyway, so `x` is never stored."""
     return jnp.maximum(x, 0)
 
 

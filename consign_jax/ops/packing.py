@@ -1,4 +1,4 @@
-"""Which clip each position of a packed row belongs to."""
+"""Operations on packed rows, which track the clip that each position belongs to."""
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
@@ -7,37 +7,41 @@ PADDING = -1
 
 
 def clip_slots(starts: Int[Array, "R M"], lengths: Int[Array, "R M"], size: int) -> Int[Array, "R T"]:
-    """Each position's slot in its row, or PADDING."""
+    """Returns each position's slot in its row, or PADDING where there is no clip."""
     offset = jnp.arange(size)[:, None] - starts[:, None]
     inside = (offset >= 0) & (offset < lengths[:, None])
     return jnp.where(inside.any(-1), inside.argmax(-1), PADDING)
 
 
 def per_position(values: Array, slots: Int[Array, "R T"]) -> Array:
-    """Spreads per-clip values `[R, M, ...]` to `[R, T, ...]`. Padding gets the first slot's."""
+    """Spreads per-clip values `[R, M, ...]` to positions `[R, T, ...]`. Padding gets the first slot's value."""
     index = jnp.maximum(slots, 0).reshape(slots.shape + (1,) * (values.ndim - 2))
     return jnp.take_along_axis(values, index, axis=1, mode="clip")
 
 
 def clip_positions(starts: Int[Array, "R M"], slots: Int[Array, "R T"]) -> Int[Array, "R T"]:
-    """Each position's distance from the start of its clip."""
+    """Returns each position's distance from the start of its clip."""
     return jnp.arange(slots.shape[1]) - per_position(starts, slots)
 
 
 def zero_padding(x: Array, mask: Bool[Array, "R T"], fill: float = 0) -> Array:
-    """Fills `x[R, T, ...]` where `mask` is False. It selects, since a product would let NaN through."""
+    """Sets `x[R, T, ...]` to `fill` where `mask` is False. It selects, since multiplying would let NaN through."""
     return jnp.where(mask.reshape(mask.shape + (1,) * (x.ndim - 2)), x, jnp.array(fill, x.dtype))
 
 
 def clip_windows(x: Float[Array, "R T D"], slots: Int[Array, "R T"], size: int) -> Float[Array, "R T size D"]:
-    """The neighbours of each position, zero where they leave its clip."""
+    """Returns a window of `size` positions around each position, with zeros where the window leaves the clip."""
     neighbour_slots = _neighbours(slots[..., None], size, PADDING)
     same_clip = (neighbour_slots == slots[..., None, None]) & (neighbour_slots != PADDING)
     return jnp.where(same_clip, _neighbours(x, size, 0), 0)
 
 
 def _neighbours(x: Array, size: int, fill: int) -> Array:
-    """Copies of a row, read as rows that are one longer, each start one later. That needs no gather or scatter."""
+    """Returns a window of `size` positions around each position, without a gather or a scatter.
+
+    A row is repeated end to end, and then read back as rows that are one position longer. Each of those starts one
+    position later than the one before.
+    """
     rows, length, width = x.shape
     padded = jnp.pad(x, [(0, 0), (size // 2, size // 2), (0, 0)], constant_values=fill)
     longer = padded.shape[1] + 1

@@ -1,4 +1,4 @@
-"""The moments of a convolution's output, found from its input before it runs.
+"""Computes the moments of a convolution's output from its input, before the convolution runs.
 
 The first convolution's output is the largest array of a step, and its input is small and needs no gradient. With the
 moments known, the batch norm folds into the weights. The output is then written once, and no norm goes over it.
@@ -17,9 +17,9 @@ from consign_jax.ops.convolution import CHANNEL_GROUP
 from consign_jax.ops.devices import stretches_of_a_row
 from consign_jax.ops.normalization import Moments, widened
 
-# Outputs along a tile's side. Larger tiles overlap less, and give more products that no patch needs.
+# A tile is at most this many outputs wide. Larger tiles overlap less, but give more products that no patch needs.
 _TILE_OUTPUTS = 8
-# Sums are kept apart for every so many frames, which bounds their rounding error.
+# A separate sum is kept for each group of at most this many frames, which bounds the rounding error.
 _SUMMED_FRAMES = 128
 
 
@@ -27,12 +27,12 @@ _SUMMED_FRAMES = 128
 def output_moments(
     x: Float[Array, "R T H W C"], mask: Bool[Array, "R T"], kernel: Float[Array, "k k C O"], stride: int
 ) -> Moments:
-    """Those of `spatial_conv(x, kernel, stride)`. Masked frames of `x` must be zero."""
+    """Returns the moments of `spatial_conv(x, kernel, stride)`. Masked frames of `x` must be zero."""
     size, outputs = len(kernel), [-(-length // stride) for length in x.shape[2:4]]
     side = math.gcd(_TILE_OUTPUTS, *outputs)
     tiles = _tiles(x, [count // side for count in outputs], side * stride, (side - 1) * stride + size, size // 2)
     sums, products = _sums_and_products(tiles)
-    # Every patch of a tile is a square of it, so the patches' sums are sums of squares of the tiles'.
+    # Each patch is a square region of a tile, so the sums over patches add up square regions of the sums over tiles.
     for axis in range(2):
         corners = [(slice(None),) * axis + (slice(start, start + size),) for start in range(0, side * stride, stride)]
         sums = functools.reduce(lax.add, (sums[corner] for corner in corners))
@@ -45,7 +45,10 @@ def output_moments(
 
 
 def _tiles(x: Array, counts: list[int], step: int, span: int, margin: int) -> Float[Array, "R T h w span span C"]:
-    """Squares that start `step` apart. Each is a sum of padded slices of the frames, which XLA makes one kernel."""
+    """Cuts the frames into square tiles of side `span` that start `step` pixels apart.
+
+    The tiles are built as a sum of padded slices of the frames, which XLA compiles into one kernel.
+    """
     zero, reach = jnp.zeros((), x.dtype), (span - 1) // step
     edges = [
         (margin, (count + reach) * step - margin - has, 0) for count, has in zip(counts, x.shape[2:4], strict=True)
@@ -61,7 +64,10 @@ def _tiles(x: Array, counts: list[int], step: int, span: int, margin: int) -> Fl
 
 
 def _sums_and_products(tiles: Array) -> tuple[Float[Array, "span span C"], Float[Array, "span span C span span C"]]:
-    """Over all tiles. Ones fill the last group of channels, so that one matrix product gives both."""
+    """Returns the sum over all tiles of each value, and of the product of each pair of values.
+
+    The last group of channels is filled up with ones, so that one matrix product gives both.
+    """
     (rows, frames), shape = tiles.shape[:2], tiles.shape[4:]
     values = math.prod(shape)
     on_one_device = frames // math.gcd(frames, stretches_of_a_row())
@@ -69,6 +75,6 @@ def _sums_and_products(tiles: Array) -> tuple[Float[Array, "span span C"], Float
     groups = jnp.pad(groups, [(0, 0)] * 3 + [(0, CHANNEL_GROUP - values % CHANNEL_GROUP)], constant_values=1)
     wide = jnp.promote_types(tiles.dtype, jnp.float32)
     gram = jnp.einsum("rgnk,rgnl->rgkl", groups, groups, preferred_element_type=wide).sum((0, 1))
-    # Or XLA would sum the groups again for each slice that is taken.
+    # Without the barrier, XLA would sum the groups again for each slice that is taken.
     gram = lax.optimization_barrier(gram)
     return gram[-1, :values].reshape(shape), gram[:values, :values].reshape(*shape, *shape)

@@ -1,4 +1,4 @@
-"""Max-pooling that keeps each winner's place, and so needs neither its input nor a scatter in the backward pass."""
+"""Max-pooling that records where each maximum was, so the backward pass needs neither the input nor a scatter."""
 
 import functools
 import itertools
@@ -13,16 +13,16 @@ from jaxtyping import Array, Bool, Float, Int
 
 from consign_jax.ops.packing import zero_padding
 
-# In `[R, T, t, H, h, W, w, C]`, where each small letter is a stride, the axes within a block.
+# The axes that run within a block in `[R, T, t, H, h, W, w, C]`, where each small letter is the length of a stride.
 _WITHIN_BLOCK = (2, 4, 6)
 
 
 class Window(NamedTuple):
-    """Its size and its stride are along time, height and width."""
+    """A pooling window. Its size and its stride are given along time, height and width."""
 
     size: tuple[int, int, int]
     stride: tuple[int, int, int]
-    rectified: bool = False  # no value is negative, which makes them cheaper to compare
+    rectified: bool = False  # Set this if no value is negative, which makes the values cheaper to compare.
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -35,7 +35,7 @@ def max_pool(x: Float[Array, "R T H W C"], window: Window, mask: Bool[Array, "R 
 
 
 def first_maximum(arrays: Iterable[Array]) -> Array:
-    """The elementwise maximum, by selection.
+    """Returns the elementwise maximum of the arrays, computed with `where` so that its gradient is safe.
 
     The gradients of `max` and `maximum` look for the input that equals the result. XLA may compute that input
     again with other rounding, and then the gradient is lost or NaN.
@@ -56,7 +56,7 @@ def _pool_derivative(window: Window, primals: tuple, tangents: tuple) -> tuple[A
 
 
 def _winners(window: Window, x: Array, mask: Array | None) -> tuple[Array, Int[Array, "..."]]:
-    """The largest value, and the first place in the window that has it."""
+    """Returns each window's largest value, and the first place in the window that holds it."""
     if x.dtype.itemsize > 2:
         best, *others = _candidates(window, x, mask)
         place = jnp.zeros(best.shape, jnp.int32)
@@ -77,12 +77,12 @@ def _winners(window: Window, x: Array, mask: Array | None) -> tuple[Array, Int[A
 
 
 def _bits(x: Array) -> Array:
-    """As integers, they sort as the values do, except that negative ones come in reverse."""
+    """Returns the bits of 16-bit floats as integers. They sort as the floats do, but negative ones sort in reverse."""
     return lax.bitcast_convert_type(x, jnp.int16).astype(jnp.int32)
 
 
 def _candidates(window: Window, x: Array, mask: Array | None) -> list[Array]:
-    """For each place in the window, the value that every output finds there."""
+    """Returns an array for each place in the window, which holds the value that every output finds at that place."""
     lowest: Any = (jnp.finfo if jnp.issubdtype(x.dtype, jnp.floating) else jnp.iinfo)(x.dtype).min
     taps = _taps(_padded(x, window.size, lowest), window.size, window.stride)
     if mask is None:
@@ -92,7 +92,9 @@ def _candidates(window: Window, x: Array, mask: Array | None) -> list[Array]:
 
 
 def _at_places(window: Window, x: Array, place: Array) -> Array:
-    """Each window's value at its `place`, written so that the transpose reads the few windows that cover each input.
+    """Returns each window's value at its `place`.
+
+    It is written so that its transpose, the backward pass, reads only the few windows that cover each input.
 
     A block is the stretch of inputs that one stride covers. A window reaches at most into the blocks beside its own.
     """
@@ -117,7 +119,10 @@ def _at_places(window: Window, x: Array, place: Array) -> Array:
 
 
 def _places_in_block(window: Window, offsets: Sequence[int]) -> Int[np.ndarray, "1 1 t 1 h 1 w 1"]:
-    """Where in a window the inputs lie of the block at those offsets from its own. Those outside it get -2."""
+    """Returns the place in a window of each input of one block, or -2 for an input outside the window.
+
+    The block lies at `offsets` from the window's own block.
+    """
     along = np.indices(window.stride).T + np.multiply(offsets, window.stride) + np.array(window.size) // 2
     places = np.ravel_multi_index(tuple(along.T), window.size, mode="clip")
     return np.expand_dims(np.where(((along >= 0) & (along < window.size)).all(-1).T, places, -2), (0, 1, 3, 5, 7))

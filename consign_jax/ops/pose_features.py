@@ -1,4 +1,4 @@
-"""The paper's 443 keypoint features, as docs/method.md reconstructs them, and those of a plain set of points."""
+"""Computes the paper's 443 keypoint features, as docs/method.md reconstructs them, and features of any other points."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -6,7 +6,7 @@ from jaxtyping import Array, Float, Int
 
 from consign_jax.ops.packing import clip_windows
 
-# Numbered as in MediaPipe Pose, whose landmarks 1 to 22 are joints 0 to 21.
+# The points are numbered as in MediaPipe Pose, whose landmarks 1 to 22 are our joints 0 to 21.
 _BODY_BONES = np.array([
     (1, 2), (2, 3), (3, 7), (4, 5), (5, 6), (6, 8), (1, 4), (9, 10), (11, 12), (11, 13),
     (13, 15), (15, 17), (15, 19), (15, 21), (12, 14), (14, 16), (16, 18), (16, 20), (16, 22),
@@ -15,12 +15,13 @@ _PALMS = np.array([(15, 17, 19), (16, 18, 20)]) - 1
 _SHOULDERS, _ELBOWS, _WRISTS = np.array([(11, 12), (13, 14), (15, 16)]) - 1
 _HAND_BONES = np.array([(0 if joint % 4 == 1 else joint - 1, joint) for joint in range(1, 21)])
 _FINGERTIPS = np.arange(4, 21, 4)
-# In halves of the frame's height: a slow movement in one frame, and a distance too small to have a direction.
+# _SLOW is a slow movement over one frame, and _NEAR is a distance too small to have a direction. Both are in halves of
+# the frame's height.
 _SLOW, _NEAR = 0.012, 0.05
 
 
 def skeleton_features(joints: Float[Array, "R T 64 3"]) -> Float[Array, "R T 443"]:
-    """Positions, bone lengths, bone offsets and distances. NaN marks what a missing joint leaves unknown."""
+    """Returns positions, bone lengths, bone offsets and distances. A feature that needs a missing joint is NaN."""
     body, left, right = jnp.split(joints, [22, 43], axis=2)
     palms = body[:, :, _PALMS].mean(3)
     pairs = jnp.stack([palms, body[:, :, _ELBOWS], body[:, :, _WRISTS]], 2)
@@ -31,7 +32,7 @@ def skeleton_features(joints: Float[Array, "R T 64 3"]) -> Float[Array, "R T 443
 
 
 def track_features(joints: Float[Array, "R T K 3"], slots: Int[Array, "R T"]) -> Float[Array, "R T F"]:
-    """For points whose meaning is unknown: where each is, how it moves, and where the next one lies from it."""
+    """Returns features of points whose meaning is unknown: each one's position, motion and offset to the next point."""
     flat = joints.reshape(*joints.shape[:2], -1)
     has_previous = clip_windows(jnp.ones_like(flat[..., :1]), slots, 3)[:, :, 0] > 0
     moves = jnp.where(has_previous, flat - clip_windows(flat, slots, 3)[:, :, 0], jnp.nan).reshape(joints.shape)
@@ -50,5 +51,5 @@ def _part(joints: Array, bones: np.ndarray, spans: Array) -> Array:
 
 
 def _length(offsets: Array) -> Array:
-    """Measured in the image plane where the layout has no depth."""
+    """Returns the length of each offset. If the layout has no depth, it is measured in the image plane."""
     return jnp.sqrt(offsets[..., 0] ** 2 + offsets[..., 1] ** 2 + jnp.nan_to_num(offsets[..., 2]) ** 2)

@@ -17,13 +17,13 @@ _DOUBLING_STEPS = 1000
 
 
 def native_precisions(device: Any = None) -> tuple[Precision, ...]:
-    """Those that the device computes in, and does not just emulate. The first is the best for training."""
+    """Returns the precisions that the device supports without emulating them. The first is the best for training."""
     device = device or jax.devices()[0]
     if device.platform == "cpu":
         return ("float32",)
     if device.platform == "tpu":
         return ("bfloat16", "float32")
-    # NVIDIA's cards have bfloat16 from generation 8. AMD's give a name here, and all have it.
+    # NVIDIA's cards have bfloat16 from generation 8. AMD's cards report a name instead of a number, and all have it.
     generation = str(getattr(device, "compute_capability", "")).partition(".")[0]
     return (
         ("float16", "float32") if generation.isdigit() and int(generation) < 8 else ("bfloat16", "float16", "float32")
@@ -39,12 +39,18 @@ def training_dtype(setting: Literal["auto"] | Precision, device: Any = None) -> 
 
 
 def inference_dtype(scored_in: Precision, device: Any = None) -> np.dtype:
-    """Float32 holds all that either half precision does, and those two do not hold each other's values."""
+    """Returns the precision that the model was scored in if the device supports it, and otherwise float32.
+
+    Float32 holds every value of both half precisions, whereas neither of those holds all values of the other.
+    """
     return jnp.dtype(scored_in if scored_in in native_precisions(device) else "float32")
 
 
 def first_loss_scale(dtype: DTypeLike) -> np.float32 | None:
-    """The factor on the loss that keeps small gradients from becoming zero. Only float16 needs one."""
+    """Returns the initial factor on the loss, which keeps small gradients from becoming zero.
+
+    Only float16 needs one, so the result is None for any other dtype.
+    """
     return np.float32(_FIRST_LOSS_SCALE) if dtype == jnp.float16 else None
 
 

@@ -1,4 +1,4 @@
-"""Bilinear views of frames. Without a turn, a view is two small matrix products. Only a turn needs gathers."""
+"""Resamples frames bilinearly. Without rotation this takes two small matrix products. Only rotation needs gathers."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,7 +11,8 @@ from jaxtyping import Array, Float, Shaped, UInt8
 from consign_jax.ops.convolution import CHANNEL_GROUP
 from consign_jax.types import Planes
 
-# JPEG's colours (ITU-T T.871): red, green and blue from luma and the two chromas, each less 128.
+# JPEG's colour matrix (ITU-T T.871). It gives red, green and blue from luma and the two chromas, with 128 subtracted
+# from each.
 _TO_RGB = np.array([[1, 0, 1.402], [1, -0.344136, -0.714136], [1, 1.772, 0]], np.float32)
 _MIDDLE = 128
 
@@ -19,23 +20,23 @@ _MIDDLE = 128
 class Geometry(NamedTuple):
     """The output at position p shows the input at `matrix @ p + centre`, on frames that span -1 to 1.
 
-    Beyond the frame, its edge continues.
+    A position outside the frame takes the value at the frame's edge.
     """
 
     matrix: Float[Array, "R T 2 2"]
     centre: Float[Array, "R T 2"]
-    turns: bool  # if not, the matrices are diagonal
+    turns: bool  # whether the view may rotate; if not, the matrices are diagonal
 
 
 def planes_of(rgb: UInt8[Array, "R T H W 3"]) -> Planes:
-    """With chroma at full size, and nothing rounded."""
+    """Converts RGB frames to luma and chroma planes. Chroma stays at full size, and nothing is rounded."""
     channels = rgb.astype(jnp.float32) - _MIDDLE
     luma, *chroma = ((channels * weights).sum(-1) + _MIDDLE for weights in np.linalg.inv(_TO_RGB))
     return Planes(luma, jnp.stack(chroma, 2))
 
 
 def sample_colours(planes: Planes, geometry: Geometry | None, size: int, dtype: DTypeLike) -> Float[Array, "R T S S 3"]:
-    """RGB from 0 to 255. With no geometry, the frames are only resized."""
+    """Returns the resampled frames as RGB from 0 to 255. With no geometry, the frames are only resized."""
     frame = planes.luma.shape[2:]
     if geometry is not None and geometry.turns:
         pixels = jnp.round(_colours(planes, None, frame, dtype)).astype(jnp.uint8)
@@ -50,7 +51,7 @@ def sample_values(
     dtype: DTypeLike,
     value: Callable[[Array], Array],
 ) -> Float[Array, "R T S S C"]:
-    """Samples of the `value` of each byte."""
+    """Resamples frames of bytes. `value` converts each byte to the number that it stands for before the blending."""
     if geometry is not None and geometry.turns:
         return _gathered(frames, geometry, size, value)
 
@@ -62,7 +63,7 @@ def sample_values(
 
 def _colours(planes: Planes, geometry: Geometry | None, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     def centred(levels: Array) -> Array:
-        """Around zero, half precision holds every level exactly, and rounds their blends least."""
+        """Centres the levels on zero, where half precision holds them all exactly and rounds their blends least."""
         return levels.astype(dtype) - _MIDDLE
 
     frame, stacks = planes.luma.shape[2:], (planes.luma[:, :, None], planes.chroma)
@@ -78,8 +79,11 @@ def _resized(
     geometry: Geometry | None,
     shape: tuple[int, ...],
 ) -> Float[Array, "R T y x C"]:
-    """Blends the `value` of each level. The planes have the `frame`'s height and width, or half of them."""
-    # XLA would pad each product's operands to whole groups in kernels of their own.
+    """Resamples the planes to `shape`, blending the `value` of each level.
+
+    The planes have the height and width that `frame` gives, or half of them.
+    """
+    # The planes are padded to whole groups here, or XLA would pad each product's operands in separate kernels.
     padded = value(jnp.pad(planes, [(0, 0)] * 3 + [(0, -length % CHANNEL_GROUP) for length in planes.shape[3:]]))
 
     def weights(axis: int) -> Float[Array, "... size stored"]:
@@ -91,7 +95,7 @@ def _resized(
         pixel, sources = _pixel(positions, length)[..., None], jnp.arange(padded.shape[3 + axis])
         if stored == length:
             return _blend(pixel, sources).astype(padded.dtype)
-        # A JPEG decoder would first blend chroma up to the frame's pixels. Both blends are one matrix.
+        # A JPEG decoder would first scale chroma up to the frame's size. One matrix does both that and the resampling.
         before, past = jnp.floor(pixel), pixel % 1
         lower, upper = (_blend(jnp.clip((at - 0.5) / 2, 0, stored - 1), sources) for at in (before, before + 1))
         return ((1 - past) * lower + past * upper).astype(padded.dtype)

@@ -1,1 +1,1 @@
-"""From clips to packed batches, on the host."""
+"""Turns clips into packed batches. All of this runs on the host."""

@@ -23,18 +23,24 @@ from consign_jax.types import steps_for, steps_needed
 
 class ClipFacts(NamedTuple):
     length: int
-    detected: dict[str, int]  # frames in which each part of the signer was found
+    detected: dict[str, int]  # the number of frames in which each part of the signer was found
 
 
 def as_it_would_train(corpus: Corpus, translation: bool = False) -> Corpus:
-    """A corpus with text and no glosses is taken to be for translation."""
+    """Returns the corpus with the requirements that training would put on its labels.
+
+    A corpus with text and no glosses is taken to be for translation.
+    """
     if translation or (corpus.has("text") and not corpus.has("glosses")):
         return corpus.needing_text()
     return corpus.needing_glosses() if corpus.has("glosses") else corpus
 
 
 def audit(corpus: Corpus, data: DataConfig, translation: bool = False) -> dict[str, Any]:
-    """Errors would stop training. Warnings would not, but bear on what its scores mean."""
+    """Returns a report of the corpus's statistics and problems.
+
+    An error is a problem that would stop training. A warning would not stop it, but affects what its scores mean.
+    """
     has = set(filter(corpus.has, ("video", "keypoints", "features")))
     readings: dict[Clip, ClipFacts] = {}
     report: dict[str, Any] = {"clips": {split: len(corpus.split(split)) for split in SPLITS}}
@@ -82,7 +88,7 @@ def audit(corpus: Corpus, data: DataConfig, translation: bool = False) -> dict[s
 
 
 def _read(clip: Clip, settings: Preprocessing) -> ClipFacts:
-    """Video is decoded, but no image is made of it."""
+    """Reads a clip's files to count its frames and detections. Video is decoded, but not converted to images."""
     recording = ClipFiles(clip, settings).recording(Region(0, 0, 1, 1))
     moments = list(within_limit(kept_moments(recording, settings.fps)))
     if clip.video and clip.video.is_dir():

@@ -1,7 +1,8 @@
 """The ArrayRecord cache of prepared clips.
 
-A folder holds the clips prepared under one set of settings. Each shard has an index, written after it, that
-names its clips by the state of their source files. So a changed file is a miss, and an unfinished shard is unseen.
+A folder holds the clips prepared under one set of settings. Each shard has an index, which is written after the shard
+and identifies its clips by the state of their source files. So a clip whose file has changed is not found in the cache,
+and an unfinished shard is ignored.
 """
 
 import json
@@ -35,7 +36,7 @@ from consign_jax.recordings.sources import extract
 
 # Raise this when `extract` or `Record` gives other bytes for the same files.
 _VERSION = 2
-# Two fingerprints of the same files agree only if these do.
+# Two fingerprints of the same files are sure to agree only if they were made with the same versions of the readers.
 READER = cache_key([_VERSION, av.library_versions, cv2.__version__])
 _SHARD_CLIPS = 64
 
@@ -43,9 +44,9 @@ _SHARD_CLIPS = 64
 class Entry(NamedTuple):
     shard: Path
     position: int
-    length: int  # frames
-    digest: str  # of the record
-    detected: dict[str, int]  # frames in which each part of the signer was found
+    length: int  # in frames
+    digest: str  # the hash of the record
+    detected: dict[str, int]  # the number of frames in which each part of the signer was found
     activity: Activity = Activity()
 
     def read(self) -> Record:
@@ -86,7 +87,7 @@ class PreparedClips:
         return PreparedClips(clips, entries, self.preprocessing)
 
     def in_parts(self, frames: int) -> Iterator["PreparedClips"]:
-        """Each has no more than so many frames, or else one clip."""
+        """Yields the clips in consecutive parts of at most `frames` frames. A longer clip is a part of its own."""
         first = total = 0
         for index, length in enumerate(self.lengths):
             if total and total + length > frames:
@@ -138,7 +139,7 @@ def prepare(corpus: Corpus, settings: Preprocessing, cache: Path, workers: int |
 
 
 def detection_warnings(found: Mapping[Clip, tuple[int, Mapping[str, int]]]) -> list[str]:
-    """From each clip's length and `detected_frames`."""
+    """Returns warnings about missing keypoints. `found` has each clip's length and its `detected_frames`."""
     empty = [str(clip) for clip, (_, detected) in found.items() if layouts.shows_nobody(detected)]
     named = [f"the keypoints of {len(empty)} of {len(found)} clips have no hands at all: {first_few(empty)}"]
     return layouts.low_detection(layouts.detection_rates(list(found.values()))) + named * bool(empty)

@@ -25,19 +25,20 @@ from consign_jax.recordings.timing import check_has_frames
 from consign_jax.recordings.tracking import Tracker
 from consign_jax.types import DEFAULT_FPS
 
-# Measured on one core of a server; it only feeds the estimate.
+# This speed was measured on one core of a server. It is used only to estimate how long extraction will take.
 _FRAMES_PER_SECOND = 18
 _LONG_SECONDS = 600
 
 Failures = dict[Clip, UserError]
-# Left, top, width and height in pixels.
+# A crop is given as left, top, width and height, in pixels.
 Crop = tuple[int, ...] | None
 
 
 def with_landmarks(corpus: Corpus, data: DataConfig, cache: Path | None = None, alternative: str = "") -> Corpus:
-    """Gives each clip keypoints from its video, kept in the cache under the video's state and the bundle's hash.
+    """Returns the corpus with keypoints for each clip, extracted from its video.
 
-    `alternative` continues the advice on how to do without the extraction.
+    They are cached under the state of the video file and the hash of the landmarker's bundle. `alternative` is appended
+    to the sentence that tells the user how to avoid the extraction.
     """
     bundle = Path(data.landmarker).expanduser() if data.landmarker else None
     if bundle and not bundle.is_file():
@@ -62,13 +63,17 @@ def with_landmarks(corpus: Corpus, data: DataConfig, cache: Path | None = None, 
 
 
 def extract_landmarks(clips: Sequence[Clip], data: DataConfig, crop: Crop = None) -> Failures:
-    """Writes each clip's `keypoints` file. One that exists is replaced only when its successor is whole."""
+    """Writes each clip's `keypoints` file. An existing file is replaced only once the new one is complete."""
     frames, unreadable = _count_frames(clips, data)
     return unreadable | (_extract(frames, data, crop=crop, replaces=True) if frames else {})
 
 
 def is_made_from(file: Path, recording: Path, crop: Crop) -> bool:
-    """Each file ends with a second array, which names its source, and which `numpy.load` does not reach."""
+    """Returns whether the keypoints in `file` were extracted from this recording with this crop.
+
+    The file of a whole recording ends with a second array that names its source. A plain `numpy.load` reads only the
+    first array.
+    """
     with suppress(EOFError, ValueError), file.open("rb") as stored:
         np.load(stored)
         return str(np.load(stored)) == _source_name(recording, crop)
@@ -111,14 +116,14 @@ def _extract(
 
 
 def _write_once(clip: Clip, write: Callable[[Clip], None], *, wait: bool) -> bool:
-    """False if another process is writing the clip's file."""
+    """Writes the clip's file unless it exists. Returns False if another process is writing it and `wait` is off."""
     assert clip.keypoints is not None
     lock = clip.keypoints.with_name(f".{clip.keypoints.name}.lock")
     try:
         with filelock.FileLock(lock, blocking=wait):
             if not clip.keypoints.exists():
                 write(clip)
-            # Whoever locks a new file of this name finds the keypoints there.
+            # Removing the lock is safe: a process that then locks a new file of this name finds the keypoints written.
             lock.unlink(missing_ok=True)
     except filelock.Timeout:
         return False
@@ -136,7 +141,7 @@ def _frame_count(clip: Clip, data: DataConfig) -> int:
 
 
 def _write_landmarks(clip: Clip, bundle: bytes, data: DataConfig, crop: Crop) -> None:
-    """In the pixels that the video stores, as other tools write them."""
+    """Writes a clip's keypoints. Their coordinates are in the pixels that the video stores, as with other tools."""
     assert clip.video is not None and clip.keypoints is not None
     info = video.probe(clip.video)
     region = Region.of_pixels(crop, info.size) if crop else None

@@ -16,7 +16,7 @@ from consign_jax.recordings.jpeg import decode_planes
 from consign_jax.recordings.records import Record
 from consign_jax.types import Batch, Planes, Share
 
-# Batches that are being filled or are waiting take no more than this, unless two of them do.
+# Batches that are being filled or are waiting take at most this much memory, unless two batches alone need more.
 PREFETCH_BYTES = 512 * 2**20
 _MOST_PREFETCHED = 8
 
@@ -32,11 +32,12 @@ class Collator:
     records: Records
     shape: BatchShape
     inputs: Collection[str]  # the Batch fields to fill from the records
-    targets: Mapping[str, np.ndarray] = field(default_factory=dict)  # those to fill from a row for each clip
-    share: Share | None = None  # on one of several hosts, the only part whose inputs are filled
+    # the Batch fields to fill from tables, which have a row for each clip
+    targets: Mapping[str, np.ndarray] = field(default_factory=dict)
+    share: Share | None = None  # With several hosts, this is the only part of a batch whose inputs are filled.
 
     def __call__(self, rows: Rows, for_each: Callable[..., Iterable[None]] = map) -> Batch:
-        """`for_each` may fill the clips in parallel."""
+        """Returns the batch that `rows` plans. `for_each` works like `map`, and may fill the clips in parallel."""
         slots = (self.shape.rows, self.shape.max_clips)
         fields: dict[str, Any] = {name: np.zeros(slots, np.int32) for name in ("starts", "lengths", "offsets")}
         fields["speeds"] = np.ones(slots, np.float32)
@@ -68,7 +69,7 @@ class Collator:
 
 
 def target_tables(kind: str, sequences: Sequence[Sequence[int]]) -> dict[str, np.ndarray]:
-    """Sequences of a `kind`, "label" or "token", as a Collator's targets."""
+    """Returns the sequences and their lengths as a Collator's targets. `kind` is "label" or "token"."""
     lengths = np.array(list(map(len, sequences)), np.int32)
     table = np.zeros((len(sequences), max(1, lengths.max())), np.int32)
     for row, sequence in zip(table, sequences, strict=True):
@@ -77,7 +78,7 @@ def target_tables(kind: str, sequences: Sequence[Sequence[int]]) -> dict[str, np
 
 
 def placements(rows: Rows, shape: BatchShape) -> Iterator[tuple[int, int, slice, Piece]]:
-    """Each piece with its row, its slot and its frames in that row."""
+    """Yields each piece's row, its slot, its frames in that row, and the piece itself."""
     for row, pieces in enumerate(rows):
         start = 0
         for slot, piece in enumerate(pieces):
@@ -89,7 +90,10 @@ def placements(rows: Rows, shape: BatchShape) -> Iterator[tuple[int, int, slice,
 def load_batches(
     plan: Sequence[Rows], collator: Collator, workers: int | None = None, send: Callable[[Batch], Batch] = lambda x: x
 ) -> Generator[Batch, None, None]:
-    """Yields the plan's batches in order. `send` gets each in the background, while the one before is in use."""
+    """Yields the plan's batches in order.
+
+    `send` is applied to each batch in the background, while the batch before it is in use.
+    """
     if not plan:
         return
     threads, example = worker_count(workers), collator.records[plan[0][0][0].clip]
@@ -119,7 +123,11 @@ def _blank(example: Record, kind: str, shape: BatchShape) -> np.ndarray | Planes
 
 
 def _decode_into(target: np.ndarray | Planes, row: int, sources: Mapping[int, int], record: Record) -> None:
-    """`sources` has the record's frame for each position. One that a stretch repeats is decoded once."""
+    """Decodes a record's frames into one row of `target`.
+
+    `sources` maps each position in the row to a frame of the record. A frame that is repeated, as when the clip is
+    stretched in time, is decoded only once.
+    """
     assert record.frames is not None
     positions: dict[int, list[int]] = {}
     for position, source in sources.items():

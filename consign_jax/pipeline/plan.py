@@ -1,4 +1,4 @@
-"""Which frames of which clips go where in each batch. A plan is a pure function of its arguments."""
+"""Plans which frames of which clips go where in each batch. A plan depends only on the arguments that it is given."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,7 +20,10 @@ class BatchShape(NamedTuple):
 
     @property
     def gap(self) -> int:
-        """A model with a step for every frame has no kernel that reaches into a neighbour."""
+        """The number of masked frames between two clips in a row.
+
+        A model with a step for every frame needs none, because it has no kernel that reaches into a neighbouring clip.
+        """
         return GAP if self.stride > 1 else 0
 
     def padded(self, frames: int) -> int:
@@ -28,7 +31,7 @@ class BatchShape(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """Frames `first` to `first + extent` of a clip, resampled to `frames`."""
+    """The frames from `first` to `first + extent` of a clip, resampled to a length of `frames`."""
 
     clip: int
     first: int
@@ -36,7 +39,7 @@ class Piece(NamedTuple):
     frames: int
 
     def source_frames(self, shape: BatchShape) -> np.ndarray:
-        """The clip's frame for each padded position. The last one repeats."""
+        """Returns the clip's frame for each position of the padded piece. The padding repeats the last frame."""
         position = np.minimum(np.arange(shape.padded(self.frames)), self.frames - 1)
         return self.first + (2 * position + 1) * self.extent // (2 * self.frames)
 
@@ -45,7 +48,11 @@ Rows = Sequence[Sequence[Piece]]
 
 
 def pack(pieces: Iterable[Piece], shape: BatchShape) -> Iterator[Rows]:
-    """Best fit over a few open rows, which fills them well and keeps the order nearly as given."""
+    """Packs the pieces into rows, and yields the rows of each batch.
+
+    Each piece goes into the row that it fits most tightly, out of a few open ones. This fills the rows well and keeps
+    the order nearly as given.
+    """
     rows = _fill_rows(pieces, shape)
     while batch := list(itertools.islice(rows, shape.rows)):
         yield batch
@@ -75,7 +82,8 @@ def _fill_rows(pieces: Iterable[Piece], shape: BatchShape) -> Iterator[list[Piec
 class TrainingPlan:
     batches: Sequence[Rows]
     epoch_ends: Sequence[int]  # the step count after each epoch
-    too_short: dict[int, int]  # clip -> epochs that it sits out, having too few steps for its labels
+    # For each clip that has too few steps for its labels, this is the number of epochs that leave it out.
+    too_short: dict[int, int]
 
 
 def plan_training(
@@ -103,7 +111,7 @@ def plan_training(
 
 
 def windows(clip: int, length: int, row_frames: int) -> list[Piece]:
-    """Covers a clip at its own speed. Windows of a long one overlap by at least a quarter of a row."""
+    """Returns windows that cover a clip at its own speed. Neighbours overlap by at least a quarter of a row."""
     if length <= row_frames:
         return [Piece(clip, 0, length, length)]
     last = STRIDE * steps_for(length - row_frames)

@@ -20,7 +20,7 @@ _SPLIT_NAMES = dict(zip(SPLITS, ("train", "validation", "test"), strict=True))
 
 
 def publish_tfds(prepared: PreparedClips, folder: Path) -> None:
-    """Creates `folder`, which `tfds.builder_from_directory` and `data.root` both take."""
+    """Writes the dataset into a new `folder`, which both `tfds.builder_from_directory` and `data.root` accept."""
     try:
         import tensorflow_datasets as tfds
     except ImportError as error:
@@ -80,7 +80,8 @@ def _examples(clips: PreparedClips) -> Iterator[dict[str, Any]]:
         if settings.stored_size:
             example["video"] = clips[index].frames
         if settings.keypoint_count:
-            # The cache holds keypoints already mapped, so the whole layout is read again.
+            # The cache holds only the keypoints as mapped for the model, so the full layout is read from the source
+            # again.
             recording = ClipFiles(clip, settings).recording()
             centred = placed_keypoints(list(kept_moments(recording, settings.fps)), recording, settings)
             points = centred * [width / settings.aspect / 2, height / 2, height / 2] + [width / 2, height / 2, 0]

@@ -21,7 +21,7 @@ from consign_jax.recordings.keypoint_units import are_shares
 from consign_jax.types import DEFAULT_FPS
 
 _SAMPLE, _SAMPLE_FRAMES = 200, 2000
-# For keypoints that run from 0 to 1, if nothing tells their frame.
+# This frame size is assumed for keypoints that run from 0 to 1, if nothing states the real one.
 _FRAME_OF_SHARES = (1000, 1000)
 # Frames are stored a little larger than the model's input, so that a crop still has a pixel for each of its own.
 _HEADROOM = 1.25
@@ -40,7 +40,10 @@ class _Outline(NamedTuple):
 def survey(
     corpus: Corpus, data: DataConfig, image_size: int | None, with_keypoints: bool, with_features: bool = False
 ) -> Preprocessing:
-    """`image_size` is None if no frames are needed. Bad files are passed over: preparation reports them."""
+    """Returns the preprocessing settings that suit the corpus. `image_size` is None if no frames are needed.
+
+    Unreadable files are skipped here, because preparation reports them.
+    """
     clips = corpus.split("train") or corpus.clips
     sample = clips[:: max(1, math.ceil(len(clips) / _SAMPLE))]
     videos = list(_readable(video.probe, [clip.video for clip in sample if image_size or with_keypoints]))
@@ -48,14 +51,15 @@ def survey(
     features = list(_readable(lambda path: open_features(path).shape[1], [c.features for c in sample if with_features]))
 
     def stated(field: str, *sources: Iterable[object]) -> Any:
-        """What the first kind of source that knows says most often."""
+        """Returns the commonest value of `field` in the first of `sources` that states it, or None if none does."""
         values = (_commonest(filter(None, (getattr(item, field) for item in source))) for source in sources)
         return next(filter(None, values), None)
 
     own_fps = stated("fps", videos, keypoints, sample)
     if not (fps := data.fps or own_fps):
         log.info(f"{corpus.source} states no frame rate: taking {DEFAULT_FPS:g} frames/s (give {option('file_fps')})")
-    # A model takes files that state no rate as its corpus's were taken, or else as coming from the corpus's camera.
+    # A model later reads files that state no frame rate at `file_fps`. That is the rate given for the corpus's own
+    # clips or, failing that, the rate that its files state.
     are_all_timed = all(clip.video and not clip.video.is_dir() for clip in corpus.clips) or stated("fps", keypoints)
     file_fps = stated("fps", sample) or (own_fps if are_all_timed else None)
     size = stated("size", videos) or data.frame_size or stated("frame_size", keypoints, sample)
@@ -92,7 +96,7 @@ def _commonest(values: Iterable[Value]) -> Value | None:
 
 
 def _extent(keypoints: Sequence[_Outline], scales_shares: bool) -> tuple[int, int]:
-    """A frame that holds the points, for a corpus that does not give one."""
+    """Returns a frame size that holds all the points, for a corpus that does not state one."""
     corners = [outline.corner for outline in keypoints if not (outline.are_shares and scales_shares)]
     width, height = np.ceil(np.max([np.ones(2), *corners], axis=0)).astype(int).tolist()
     if any(outline.are_shares for outline in keypoints) and scales_shares and (width, height) == (1, 1):

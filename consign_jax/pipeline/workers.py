@@ -1,4 +1,4 @@
-"""Work on many clips at once. Threads suffice: OpenCV, MediaPipe and file reads release the interpreter's lock."""
+"""Runs work on many clips at once. Threads suffice, because OpenCV, MediaPipe and file reads release the GIL."""
 
 import os
 import threading
@@ -21,7 +21,7 @@ def worker_count(configured: int | None) -> int:
 
 @contextmanager
 def thread_pool(workers: int | None) -> Iterator[tuple[ThreadPoolExecutor, threading.Event]]:
-    """The event tells running tasks that the caller has left, as on Ctrl-C."""
+    """Yields a pool and an event. The event tells running tasks that the caller has left, as on Ctrl-C."""
     pool, stop = ThreadPoolExecutor(worker_count(workers)), threading.Event()
     try:
         yield pool, stop
@@ -33,7 +33,10 @@ def thread_pool(workers: int | None) -> Iterator[tuple[ThreadPoolExecutor, threa
 def attempt_each(
     task: Callable[[Item], Result], items: Sequence[Item], title: str, workers: int | None = None
 ) -> tuple[dict[Item, Result], dict[Item, UserError]]:
-    """The results of the items that succeeded, and the errors that the others' files gave."""
+    """Runs `task` on all items in parallel. Returns the results of those that succeed, and the others' errors.
+
+    Only a `UserError` or an `OSError` is collected. Any other exception is raised.
+    """
 
     def attempt(item: Item) -> Result | UserError:
         try:

@@ -1,1 +1,1 @@
-"""The streams of ConSignformer. Each file registers the stream of its name."""
+"""The streams of ConSignformer. Each file registers the stream that it is named after."""

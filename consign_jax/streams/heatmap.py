@@ -32,6 +32,8 @@ class HeatmapFrontEnd(VideoFrontEnd):
 
     @nn.nowrap
     def unfit_modules(self, old: Preprocessing, new: Preprocessing) -> list[ModulePath]:
-        """The two whole-body layouts give the same channels."""
+        """Returns the first unit if the layout changes. The two whole-body layouts give the same channels, so count as
+        one.
+        """
         layouts = {old.keypoint_count, new.keypoint_count}
         return [_FIRST_UNIT] if len(layouts) > 1 and layouts != {HOLISTIC, WHOLEBODY} else []

@@ -16,6 +16,9 @@ class KeypointFrontEnd(VectorFrontEnd):
 
     @nn.nowrap
     def unfit_modules(self, old: Preprocessing, new: Preprocessing) -> list[ModulePath]:
-        """All known layouts give the same features."""
+        """Returns the input modules if the keypoint layout changes.
+
+        All known layouts give the same features, so a change between them does not count.
+        """
         layouts = {old.keypoint_count, new.keypoint_count}
         return self.input_modules if len(layouts) > 1 and not layouts <= set(SKELETON_LAYOUTS) else []

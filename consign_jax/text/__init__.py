@@ -1,1 +1,1 @@
-"""Vocabularies."""
+"""Vocabularies, tokens and other handling of glosses and text."""

@@ -25,8 +25,9 @@ _TOKEN_RULES_2014T = (
     (r"\bcl-", ""),
     (r"\b([A-Z]+)RAUM\b", r"\1"),
 )
-# Fingerspelling is joined by a fixed series of passes: each has two letters to join, and what to put before them.
-# A match uses up its context, so some letters stay apart, as they do in published scores.
+# Fingerspelled letters are joined in a fixed series of passes. Each pass has a pattern that captures the two letters to
+# join, and the text to put before them.
+# A match consumes the characters around it, so some letters stay apart, as they do in published scores.
 _LETTER_PASSES = (
     ("(^[A-Z]) ([A-Z][+ ])", ""),
     ("[ +]([A-Z]) ([A-Z] )", " "),
@@ -45,7 +46,7 @@ def phoenix14t_hypothesis(glosses: Glosses) -> Glosses:
 
 
 def phoenix14t_reference(glosses: Glosses) -> Glosses:
-    """Only repeats of plain capitals merge, so `neg-HABEN neg-HABEN` stays two words."""
+    """Cleans a reference. Only repeated glosses of plain capitals merge, so `neg-HABEN neg-HABEN` stays two words."""
     runs = groupby(_join_phrases(_each_token(glosses, _TOKEN_RULES_2014T)))
     return [word for gloss, run in runs for word in ([gloss] if re.fullmatch("[A-Z]+", gloss) else run)]
 

@@ -1,4 +1,4 @@
-"""Users' text in formats that would otherwise read some of it as markup."""
+"""Makes users' text safe to write in formats that would otherwise read some of it as markup."""
 
 import re
 
@@ -7,7 +7,7 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 def guarded(cell: str) -> str:
-    """With an apostrophe before what a spreadsheet would run as a formula."""
+    """Returns the cell, with an apostrophe in front if a spreadsheet would otherwise run it as a formula."""
     return f"'{cell}" if _FORMULA.match(cell) else cell
 
 

@@ -1,14 +1,15 @@
-"""The words in the names that people give to columns, tiers and files."""
+"""Splits the names that people give to columns, tiers and files into words."""
 
 import unicodedata
 
 import regex
 
-# Letters of one case, a capital with its small letters, or a script that has no case. Digits stay with their word.
+# A word is a run of letters of one case, a capital with its small letters, or a run of a script that has no case.
+# Digits stay with the word before them.
 _WORD = regex.compile(r"\p{Lu}?\p{Ll}+\d*|\p{Lu}+(?!\p{Ll})\d*|[\p{Lo}\p{Lm}]+\d*|\d+")
 
 
 def name_words(name: str) -> list[str]:
-    """In lower case and without accents: `RH-IDGloss S1` has rh, id, gloss and s1."""
+    """Returns a name's words, in lower case and without accents. `RH-IDGloss S1` gives rh, id, gloss and s1."""
     bare = regex.sub(r"\p{Mn}", "", unicodedata.normalize("NFD", name))
     return [word.casefold() for word in _WORD.findall(bare)]

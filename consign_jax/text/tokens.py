@@ -1,4 +1,4 @@
-"""Spoken-language text as tokens. A token keeps the space before it, so joining tokens gives the text back."""
+"""Splits spoken-language text into tokens. A token keeps the space before it, so joining tokens restores the text."""
 
 import io
 import unicodedata
@@ -12,12 +12,12 @@ from consign_jax.errors import UserError
 
 Splitter = Callable[[str], list[str]]
 
-# A word, or else one character: a punctuation mark, or one of a script that has no spaces.
+# A token is a word or else one character, such as a punctuation mark or a character of a script that has no spaces.
 _WORD = regex.compile(r" ?(?:[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]]+|\X)", regex.VERSION1)
 
 
 def tidy_text(text: str) -> str:
-    """One way to type each accent, and single spaces."""
+    """Normalises the text to NFC, so that each accent has one spelling, and leaves single spaces between words."""
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
@@ -35,7 +35,7 @@ def join_tokens(tokens: Iterable[str]) -> str:
 
 
 def _learn_subwords(texts: Sequence[str], count: int) -> sentencepiece.SentencePieceProcessor:
-    """Byte-pair encoding, which gives the same pieces on every machine."""
+    """Learns subwords by byte-pair encoding, which gives the same pieces on every machine."""
     # SentencePiece also counts the space and three tokens of its own.
     if count < (needed := len({" ", *"".join(texts)}) + 3):
         raise UserError(f"text.subwords is {count}, but the training text's characters alone need {needed}.")

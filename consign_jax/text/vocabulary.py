@@ -1,11 +1,11 @@
-"""Glosses, or tokens of text, and their class numbers."""
+"""Maps glosses, or tokens of text, to class numbers and back."""
 
 import unicodedata
 from collections.abc import Iterable, Sequence
 
 
 def split_glosses(line: str) -> tuple[str, ...]:
-    """Splits on any white space. NFC makes the two ways of typing an accent one gloss."""
+    """Splits on any white space. The line is normalised to NFC, so both ways to type an accent give the same gloss."""
     return tuple(unicodedata.normalize("NFC", line).split())
 
 
