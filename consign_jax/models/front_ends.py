@@ -50,7 +50,7 @@ class FrontEnd(nn.Module):
 
 
 class VideoFrontEnd(FrontEnd):
-    """Passes the frames through S3D, averages each map over space, and applies a linear layer."""
+    """Passes the frames through S3D, averages its last map over space, and applies a linear layer."""
 
     s3d_width: float = 1.0
     s3d_depth: tuple[int, int] = (2, 5)

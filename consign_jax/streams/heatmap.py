@@ -32,8 +32,9 @@ class HeatmapFrontEnd(VideoFrontEnd):
 
     @nn.nowrap
     def unfit_modules(self, old: Preprocessing, new: Preprocessing) -> list[ModulePath]:
-        """Returns the first unit if the layout changes. The two whole-body layouts give the same channels, so count as
-        one.
+        """Returns the first unit if the keypoint layout changes.
+
+        The two whole-body layouts give the same channels, so a change between them does not count.
         """
         layouts = {old.keypoint_count, new.keypoint_count}
         return [_FIRST_UNIT] if len(layouts) > 1 and layouts != {HOLISTIC, WHOLEBODY} else []
