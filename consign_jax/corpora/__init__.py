@@ -1,1 +1,1 @@
-"""Corpora as lists of clips."""
+"""Reads corpora of many formats as lists of clips."""

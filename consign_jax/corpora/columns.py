@@ -1,4 +1,4 @@
-"""Which of a table's columns are ours, under our names or under others."""
+"""Matches a table's columns to the ones that we read, whether they have our names or other names."""
 
 import difflib
 from collections.abc import Callable, Mapping, Sequence
@@ -26,22 +26,23 @@ _OTHER_WORDS = {
 }
 _MEANINGS = {word: column for column, words in _OTHER_WORDS.items() for word in (column, *words.split())}
 _SECONDS, _MILLISECONDS, _FILE = {"t", "time", "s", "sec", "secs", "seconds"}, {"ms", "msec"}, {"path", "file", "name"}
-# Beside a column's word, these leave its meaning as it is.
+# These words may stand beside a column's word without changing its meaning, as "path" does in `video_path`.
 _PLAIN_WORDS = {
     **dict.fromkeys(("video", "keypoints", "features"), _FILE | {"filename"}),
     **dict.fromkeys(("start", "end"), _SECONDS | _MILLISECONDS),
     "signer": {"id", "name"},
     "gloss": {"sequence", "label", "labels"},
 }
-# Each of these may mean something else in a table of clips.
+# Each of these words may mean something else in a table of clips, so it is never taken as a sure match.
 _DOUBTFUL = {"clip", "recording", "pose", "feature", "annotation", "subject", "set", "offset"}
 _LOOSE_MEANINGS = {"from": "start", "to": "end", "duration": "end", "fold": "split", "label": "gloss", "path": "video"}
-# Without these a clip has other frames, or trains where it should test.
+# A possible match for one of these columns is an error, because ignoring it would give a clip the wrong frames, or
+# train on a clip that is meant for testing.
 _DECISIVE = ("start", "end", "split")
 
 
 class Columns(NamedTuple):
-    theirs: dict[str, str]  # by our name
+    theirs: dict[str, str]  # This maps our name for a column to the table's name for it.
     notes: list[str]
 
     def in_milliseconds(self, column: str) -> bool:
@@ -53,7 +54,11 @@ def is_known(name: str) -> bool:
 
 
 def choose_columns(names: Sequence[str], values: Callable[[str], set[str]], named: Mapping[str, str]) -> Columns:
-    """`values` gives the cells under one of the `names`. Those that the user `named` go first, and "" means none."""
+    """Decides which of the table's columns, called `names`, stands for each of ours.
+
+    `values` returns the cells of a column. `named` holds the user's own choices, which take priority. A choice of ""
+    means that no column is used.
+    """
     for ours, theirs in named.items():
         if ours not in COLUMNS:
             raise UserError(f"{option('columns')} names {ours!r}, which is none of {', '.join(COLUMNS[:-1])}")

@@ -31,8 +31,8 @@ class Clip:
     span: Span = Span()
     place: Place = Place()
     features: Path | None = None
-    feature_stride: int = 1  # frames for each row of features
-    # What the corpus says of files that do not say it themselves.
+    feature_stride: int = 1  # Each row of features covers this many frames.
+    # The corpus gives the frame rate and size for files that do not state their own.
     fps: float | None = None
     frame_size: tuple[int, int] | None = None
 
@@ -44,7 +44,7 @@ class Clip:
         return [file for file in (self.video, self.keypoints, self.features) if file]
 
     def with_defaults(self, fps: float | None, frame_size: tuple[int, int] | None) -> "Clip":
-        """For files that state neither. A video has its own size."""
+        """Returns the clip with this rate and size where it has none. A video always keeps its own size."""
         return replace(self, fps=self.fps or fps, frame_size=self.frame_size or (None if self.video else frame_size))
 
     def problem(self, message: str) -> Problem:
@@ -53,15 +53,18 @@ class Clip:
 
 @dataclass(frozen=True)
 class Corpus:
-    """`problems` travel with it, so that faults in labels and faults in files are reported together."""
+    """Holds the clips of a corpus and the problems found in it so far.
+
+    The problems are collected and not raised, so that faults in labels and faults in files are reported together.
+    """
 
     source: Path
     clips: tuple[Clip, ...]
     problems: tuple[Problem, ...] = ()
-    protocol: str | None = None  # by which a known corpus is officially scored
-    notes: tuple[str, ...] = ()  # known oddities that the reader worked around
-    choices: tuple[str, ...] = ()  # which tiers and videos the reader took
-    is_partial: bool = False  # annotation is work in progress, so a clip may lack its glosses or its text
+    protocol: str | None = None  # This names the official scoring protocol of a known corpus.
+    notes: tuple[str, ...] = ()  # These describe known oddities that the reader worked around.
+    choices: tuple[str, ...] = ()  # These say which tiers and videos the reader chose.
+    is_partial: bool = False  # If the annotation is unfinished, a clip may lack its glosses or its text.
 
     def has(self, column: str) -> bool:
         return any(getattr(clip, column) for clip in self.clips)
@@ -70,7 +73,7 @@ class Corpus:
         return tuple(clip for clip in self.clips if clip.split == name)
 
     def only(self, *splits: str) -> "Corpus":
-        """Without the other splits' clips, and without their problems."""
+        """Returns the corpus without the clips of the other splits, and without the problems of those clips."""
         dropped = {clip.place for clip in self.clips if clip.split not in splits}
         clips = tuple(clip for clip in self.clips if clip.split in splits)
         return replace(self, clips=clips, problems=tuple(p for p in self.problems if p.place not in dropped))
@@ -107,7 +110,7 @@ class Corpus:
         return labelled.with_notes([f"left out {len(lacking)} of {len(self.clips)} clips, with no {field}: {places}"])
 
     def with_notes(self, notes: Iterable[str]) -> "Corpus":
-        """Also logs them."""
+        """Returns the corpus with these notes added, and logs each of them as a warning."""
         for note in (notes := tuple(notes)):
             log.warning(f"{self.source}: {note}")
         return replace(self, notes=(*self.notes, *notes))
@@ -119,7 +122,7 @@ class Corpus:
             raise UserError(f"{self.source} has {count} problem{'s' * (count > 1)}:\n{lines}\nMend or remove these.")
 
     def with_dev_split(self, share: float, seed: int) -> "Corpus":
-        """Holds out a seeded part of train, if there is no dev split."""
+        """If there is no dev split, holds out a `share` of the train clips as one. The `seed` decides which clips."""
         train = self.split("train")
         if len(train) < (1 if self.split("dev") else 2):
             self.raise_problems()

@@ -1,4 +1,4 @@
-"""CSL-Daily, as its archives unpack."""
+"""Reads CSL-Daily from the folders that its archives unpack to."""
 
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ def is_at(folder: Path) -> bool:
 
 
 def read(folder: Path) -> Corpus:
-    """As distributed, the split file and the labels disagree on a clip or two. Only those in both are used."""
+    """Reads the clips that are in both the split file and the labels, which disagree on one or two as distributed."""
     labels = _read_labels(folder / _LABELS)
     frames = next((folder / name for name in _FRAMES if (folder / name).is_dir()), folder / _FRAMES[0])
     clips, problems, unlabelled = [], [], []
@@ -44,7 +44,7 @@ def read(folder: Path) -> Corpus:
 
 
 def _read_labels(file: Path) -> dict[str, tuple[tuple[str, ...], str, str]]:
-    """Glosses, text and signer, by clip."""
+    """Returns each clip's glosses, text and signer, keyed by the clip's name."""
     try:
         return {
             clip["name"]: (

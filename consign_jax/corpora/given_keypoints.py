@@ -1,4 +1,4 @@
-"""Keypoints that come apart from their corpus: TwoStream's pickles, or a folder with a file for each clip."""
+"""Adds keypoints that are kept apart from their corpus, in TwoStream's pickles or in a folder with a file per clip."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,7 +14,7 @@ from consign_jax.files.pickles import load_pickle
 
 
 def with_keypoints(corpus: Corpus, source: Path, cache: str | None) -> Corpus:
-    """Gives each clip the keypoints that bear its id, or else its video's name."""
+    """Gives each clip the keypoints that are named after its id, or else those named after its video."""
     by_name: Callable[[str], Path | None]
     if source.is_dir():
         folder = KeypointFolder(source)

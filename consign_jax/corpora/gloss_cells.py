@@ -1,4 +1,4 @@
-"""How a column of a table separates its glosses."""
+"""Works out how the glosses are separated in a table's gloss column."""
 
 import ast
 import re
@@ -9,7 +9,7 @@ from consign_jax.text.vocabulary import split_glosses
 
 GlossSplitter = Callable[[str], tuple[str, ...]]
 
-# Besides any characters, `data.gloss_separator` may be one of these.
+# `data.gloss_separator` is either the separating characters themselves or one of these two words.
 SPACE, WHOLE = "space", "whole"
 _SEPARATORS = "/,;|、，"  # noqa: RUF001
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
@@ -17,7 +17,7 @@ _LIST = re.compile(rf"[\[(]\s*(?:(?:{_QUOTED.pattern})[\s,]*)*[\])]")
 
 
 def one_gloss(label: str) -> tuple[str, ...]:
-    """Scores and transcripts separate glosses by spaces, so those inside a gloss become underscores."""
+    """Treats the label as one gloss. Its spaces become underscores, as scores and transcripts split at spaces."""
     return tuple(filter(None, ["_".join(split_glosses(label))]))
 
 
@@ -28,7 +28,10 @@ def splitter_for(separator: str) -> GlossSplitter:
 
 
 def gloss_splitter(cells: Sequence[str], given: str | None) -> tuple[GlossSplitter, list[str]]:
-    """One rule for the whole column, with notes on it. A mark that few cells have is a part of their glosses."""
+    """Returns one splitting function for the whole column, and notes for the user on how it was chosen.
+
+    A punctuation mark that only a few cells have is taken as part of their glosses, and not as a separator.
+    """
     filled = list(filter(None, cells))
     if given or not filled:
         return splitter_for(given or SPACE), []
@@ -50,7 +53,7 @@ def gloss_splitter(cells: Sequence[str], given: str | None) -> tuple[GlossSplitt
 
 
 def _quoted_items(cell: str) -> tuple[str, ...]:
-    """A list as Python, NumPy or JSON prints it."""
+    """Returns the glosses in a cell that holds a list of strings, as Python, NumPy or JSON prints it."""
     try:
         return tuple(gloss for item in _QUOTED.findall(cell) for gloss in one_gloss(ast.literal_eval(item)))
     except (SyntaxError, ValueError) as error:

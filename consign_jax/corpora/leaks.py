@@ -1,4 +1,4 @@
-"""What the splits of a corpus share: recordings, which make a score wrong, and signers and sentences."""
+"""Finds the recordings, signers and sentences that a corpus's splits share. Shared recordings make scores wrong."""
 
 import functools
 import math
@@ -16,7 +16,7 @@ from consign_jax.errors import UserError, first_few, listing
 from consign_jax.files.folders import content_digest, telling_files
 from consign_jax.files.video import Span
 
-# Spans that overlap by no more seconds than this only touch.
+# Spans that overlap by at most this many seconds count as touching, and not as overlapping.
 _ROUNDING = 0.002
 _LABELS: dict[str, Callable[[Clip], Hashable]] = {
     "signer": lambda clip: clip.signer,
@@ -29,7 +29,7 @@ def leak_warnings(corpus: Corpus) -> list[str]:
 
 
 def overlap(corpus: Corpus) -> dict[str, dict[str, int]]:
-    """For dev and test: their clips, and how many have a file, a signer or a sentence that train has too."""
+    """Counts the clips of dev and of test, and how many of them share a file, a signer or a sentence with train."""
     shared = _shared(corpus)
     return {
         split: {"clips": len(clips), **{kind: len(shared[kind, "train", split]) for kind in ("file", *_LABELS)}}
@@ -49,7 +49,10 @@ def refuse_leaks(corpus: Corpus) -> None:
 
 
 def without_dev_leaks(corpus: Corpus) -> Corpus:
-    """For a dev split that was held out by chance: its clips that share a recording with train are left out."""
+    """Leaves out the dev clips that share a recording with train, unless that would leave dev empty.
+
+    This is meant for a dev split that was held out at random.
+    """
     leaked = set(_shared(corpus)["file", "train", "dev"])
     if len(leaked) in (0, len(corpus.split("dev"))):
         return corpus
@@ -64,7 +67,10 @@ def _describe(corpus: Corpus, kind: str, first: str, second: str, clips: Sequenc
 
 
 def _shared(corpus: Corpus) -> dict[tuple[str, str, str], list[Clip]]:
-    """By a kind and two splits: the second's clips that have the same as one of the first's."""
+    """Maps `(kind, first, second)` to the clips of split `second` that share something with a clip of split `first`.
+
+    The kind says what they share: a "file", a "signer" or a "sentence".
+    """
     by_split, names, shared = {split: corpus.split(split) for split in SPLITS}, _recording_names(corpus.clips), {}
     for first, second in combinations(SPLITS, 2):
         shared["file", first, second] = list(_overlapping(by_split[first], by_split[second], names))
@@ -75,7 +81,11 @@ def _shared(corpus: Corpus) -> dict[tuple[str, str, str], list[Clip]]:
 
 
 def _recording_names(clips: Sequence[Clip]) -> Callable[[Clip], list[Hashable]]:
-    """A clip's files by their paths, and its first by its content. Only a file of another split's size is read."""
+    """Returns a function that lists the keys by which a clip's recording is recognised in other clips.
+
+    The keys are the paths of the clip's files, and a digest of its first file, which reveals copies. To save reading,
+    the digest is computed only if another split has a file of the same size.
+    """
 
     @functools.cache
     def size(file: Path) -> Hashable:
@@ -104,7 +114,7 @@ def _recording_names(clips: Sequence[Clip]) -> Callable[[Clip], list[Hashable]]:
 def _overlapping(
     first: Sequence[Clip], second: Sequence[Clip], names: Callable[[Clip], list[Hashable]]
 ) -> Iterator[Clip]:
-    """The clips of `second` that share some of a recording with one of `first`."""
+    """Yields the clips of `second` that share a part of a recording with a clip of `first`."""
     spans = defaultdict(list)
     for clip in first if second else ():
         for name in names(clip):
@@ -120,6 +130,6 @@ def _overlapping(
 
 
 def _reaches(spans: list[Span]) -> tuple[list[float], list[float]]:
-    """The starts in order, and how far the first 0, 1, 2, ... of those spans reach."""
+    """Returns the spans' starts in order, and the latest end among the first 0, 1, 2, ... of those spans."""
     starts, ends = zip(*sorted(spans), strict=True)
     return list(starts), list(accumulate(ends, max, initial=-math.inf))

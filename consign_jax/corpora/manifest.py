@@ -1,4 +1,4 @@
-"""The manifest: one row per clip."""
+"""Reads and writes manifests. A manifest is a table with one row for each clip."""
 
 import csv
 import io
@@ -20,7 +20,7 @@ from consign_jax.files.video import VIDEO_SUFFIXES, Span
 from consign_jax.text.markup import guarded
 
 MANIFEST_NAMES = ("manifest.csv", "manifest.tsv", "manifest.jsonl")
-# Each with the suffixes that a cell may leave out.
+# These columns name files. Each maps to the suffixes that its cells may leave out.
 _FILE_COLUMNS = {"video": VIDEO_SUFFIXES, "keypoints": KEYPOINT_SUFFIXES, "features": (".npy",)}
 
 
@@ -39,7 +39,7 @@ def read_manifest(path: Path, data: DataConfig) -> Corpus:
 
 
 def manifest_text(corpus: Corpus, folder: Path) -> str:
-    """The corpus as a CSV file that will lie in `folder`."""
+    """Returns the corpus as the text of a CSV manifest, with paths that are relative to `folder`."""
 
     def cells(clip: Clip) -> dict[str, str]:
         files = {name: getattr(clip, name) for name in _FILE_COLUMNS}
@@ -63,7 +63,7 @@ def manifest_text(corpus: Corpus, folder: Path) -> str:
 
 
 def clip_id(cells: dict[str, str]) -> str:
-    """The row's id, or else its first file with its span, or else nothing."""
+    """Returns the row's id. A row without one is named after its first file and its span, or "" if it has no file."""
     file = next(filter(None, _files(cells)), None)
     if cells.get("id") or file is None:
         return cells.get("id", "")
@@ -104,7 +104,7 @@ def _clip(row: Row, folder: Path, finder: FileFinder, has_splits: bool) -> Clip:
 
 
 def _frame_rate(text: str) -> float:
-    """Such as 29.97, or 30000/1001."""
+    """Parses a frame rate such as 29.97 or 30000/1001."""
     frames, _, seconds = text.replace(",", ".").partition("/")
     with suppress(ValueError, ZeroDivisionError):
         if 0 < (rate := float(frames) / float(seconds or 1)) <= 1000:
@@ -124,7 +124,7 @@ def row_span(cells: dict[str, str]) -> Span:
 
 
 def _seconds(cells: dict[str, str], column: str, default: float) -> float:
-    """Seconds with a decimal point or comma, or a clock time such as 1:02:03.5."""
+    """Parses a cell that holds seconds, with a decimal point or comma, or a clock time such as 1:02:03.5."""
     text = cells.get(column, "")
     if not text:
         return default

@@ -1,4 +1,4 @@
-"""Gives each reference its hypothesis."""
+"""Pairs each reference with its hypothesis, for scoring."""
 
 import itertools
 import re
@@ -15,8 +15,8 @@ from consign_jax.files.video import VIDEO_SUFFIXES
 
 class Pairing(NamedTuple):
     formats: tuple[str, str]
-    hypotheses: dict[Line, str]  # by reference, and empty for those that are missing
-    missing: list[str]  # the ids of the references that have words and no hypothesis
+    hypotheses: dict[Line, str]  # This maps each reference to its hypothesis, or to "" if that is missing.
+    missing: list[str]  # These are the ids of the references that have words but no hypothesis.
 
 
 def pairings(
@@ -25,7 +25,7 @@ def pairings(
     split: str | None = None,
     formats: Sequence[str | None] = (None, None),
 ) -> list[Pairing]:
-    """One for each way in which the two files can be read and paired. There is at least one."""
+    """Returns a pairing for each way to read and pair the two files. Raises UserError if there is none."""
     sides, found, errors = (reference, hypothesis), [], []
     choices = [
         x.formats(y) if isinstance(x, TranscriptFile) else [x.format] for x, y in zip(sides, formats, strict=True)
@@ -42,7 +42,7 @@ def pairings(
                 choices[side] = _by_shared_ids(file, read(1 - side, choices[1 - side][0])) or choices[side]
             elif isinstance(other, TranscriptFile) and not formats[1 - side] and _are_reordered(file, other):
                 choices[side] = ["kaldi", "lines"]
-    # Two files that are both in doubt are read alike.
+    # If both files could have either of two formats, they are read in the same way.
     for names in zip(*choices, strict=True) if min(map(len, choices)) > 1 else itertools.product(*choices):
         try:
             found.append(_pair(_of_split(read(0, names[0]), split), read(1, names[1])))
@@ -62,7 +62,7 @@ def ambiguity(found: Sequence[Pairing], paths: str, flag: str) -> UserError:
 
 
 def _by_shared_ids(file: TranscriptFile, other: Transcripts) -> list[str]:
-    """The format in which most of a file's lines have the other file's ids."""
+    """Returns a list of the one format in which most of the file's ids match the other file's, or an empty list."""
     for name in ("trn", "kaldi"):
         lines = [Line(0, "", identifier, file=identifier) for identifier in file.possible_ids(name)]
         if sum(map(bool, _matches(other.lines, lines))) > min(len(lines), len(other.lines)) / 2:
@@ -71,7 +71,10 @@ def _by_shared_ids(file: TranscriptFile, other: Transcripts) -> list[str]:
 
 
 def _are_reordered(one: TranscriptFile, other: TranscriptFile) -> bool:
-    """Whether both start their lines with the same words, in another order, and have those words nowhere else."""
+    """Returns whether both files start their lines with the same words in a different order, which suggests ids.
+
+    Each of those words must start only one line of a file, and must appear nowhere else.
+    """
     first, second = one.possible_ids("kaldi"), other.possible_ids("kaldi")
     if first == second or not sorted(first) == sorted(second) == sorted(set(first)):
         return False
@@ -87,7 +90,7 @@ def _of_split(references: Transcripts, split: str | None) -> Transcripts:
 
 
 def _pair(references: Transcripts, hypotheses: Transcripts) -> Pairing:
-    """By id if both sides have ids, and else by order."""
+    """Pairs the lines by id if both sides have ids, and otherwise by their order."""
     formats = (references.format, hypotheses.format)
     if any(line.id is None for line in (*references.lines, *hypotheses.lines)):
         return Pairing(formats, _by_order(references, hypotheses), [])
@@ -125,7 +128,10 @@ def _by_order(references: Transcripts, hypotheses: Transcripts) -> dict[Line, st
 
 
 def _matches(references: Sequence[Line], hypotheses: Sequence[Line]) -> list[Line | None]:
-    """One rule serves the whole file: the first of those that find the most references."""
+    """Returns the reference that each hypothesis matches, or None where it has no single match.
+
+    One matching rule is used for the whole file: the one that finds the most references, or the earliest in a tie.
+    """
 
     def by_id(line: Line) -> list[str]:
         return [line.id or ""]
@@ -151,7 +157,7 @@ def _matches(references: Sequence[Line], hypotheses: Sequence[Line]) -> list[Lin
 
 
 def _endings(path: str | None) -> list[str]:
-    """A path with no suffix, and then with ever fewer of its folders."""
+    """Returns the endings of a path, without a recording's suffix: `a/b/c.mp4` gives `a/b/c`, `b/c` and `c`."""
     stem, dot, suffix = (path or "").rpartition(".")
     is_recording = (dot + suffix).lower() in (*VIDEO_SUFFIXES, *KEYPOINT_SUFFIXES)
     parts = list(filter(None, re.split(r"[/\\]", stem if is_recording else path or "")))

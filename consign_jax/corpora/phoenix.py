@@ -1,4 +1,4 @@
-"""RWTH-PHOENIX-Weather 2014, its signer-independent part, and 2014T, as their archives unpack."""
+"""Reads RWTH-PHOENIX-Weather 2014, its signer-independent part, and 2014T from their unpacked archives."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -13,8 +13,8 @@ _FPS, _FRAME_SIZE = 25.0, (210, 260)
 
 
 class Edition(NamedTuple):
-    labels: str  # below the corpus's folder, with {} for the split
-    columns: tuple[str, ...]  # of the id, the signer, the glosses and perhaps the text
+    labels: str  # This is the label file's path within the corpus's folder, with {} in place of the split.
+    columns: tuple[str, ...]  # These hold the id, the signer, the glosses and, if there is one, the text.
     protocol: str
 
     def is_at(self, folder: Path) -> bool:
@@ -40,7 +40,7 @@ class Edition(NamedTuple):
 
 
 def _frame_folder(clip: Path) -> Path:
-    """Both corpora's label files name a subfolder `1`, which only the 2014 corpus has."""
+    """Returns a clip's frame folder. Both corpora's labels name a subfolder `1`, but only the 2014 corpus has it."""
     return clip / "1" if (clip / "1").is_dir() else clip
 
 

@@ -1,4 +1,4 @@
-"""What is wrong with a corpus, and where."""
+"""Records what is wrong with a corpus and where, and groups the problems that have the same cause."""
 
 import re
 from collections import defaultdict
@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from consign_jax.errors import first_few
 
-# More problems than this with one cause are given as one message.
+# If more problems than this have the same cause, they are reported in one message.
 _LISTED_APART = 3
 _PARTICULARS = re.compile(r"'[^']*'|\S*[/\\]\S*|[\d.,]*\d")
 
 
 class Place(NamedTuple):
-    row: int = 0  # as a spreadsheet numbers it
-    table: str = ""  # which file, in a corpus that has several
-    seconds: float | None = None  # in a document that has a timeline and no rows
+    row: int = 0  # Rows are numbered as a spreadsheet numbers them.
+    table: str = ""  # This names the file, if the corpus has several.
+    seconds: float | None = None  # This gives the place in a document that has a timeline instead of rows.
 
     def __str__(self) -> str:
         if self.seconds is not None:
@@ -27,7 +27,7 @@ class Place(NamedTuple):
 class Problem(NamedTuple):
     place: Place
     message: str
-    names: tuple[str, ...] = ()  # of its clip and files, which the message may hold
+    names: tuple[str, ...] = ()  # These are the names of its clip and files, which may appear in the message.
 
 
 class Cause(NamedTuple):
@@ -36,7 +36,10 @@ class Cause(NamedTuple):
 
 
 def summarised(problems: Iterable[Problem]) -> list[Cause]:
-    """In the corpus's order. Messages that differ only in their names and numbers have one cause."""
+    """Groups the problems by their cause, and returns the causes in the corpus's order.
+
+    Messages that differ only in their names and numbers count as having the same cause.
+    """
     alike = defaultdict(list)
     for problem in sorted(set(problems), key=lambda problem: (*_order(problem.place), problem.message)):
         wording = problem.message

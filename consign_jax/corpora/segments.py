@@ -1,4 +1,4 @@
-"""The times of a recording's sentences: from subtitles, an ELAN document, or a table with `start` and `end`."""
+"""Reads the times of a recording's sentences from subtitles, an ELAN document, or a table with `start` and `end`."""
 
 import math
 from pathlib import Path
@@ -16,7 +16,7 @@ from consign_jax.progress import log
 
 
 def read_segments(path: Path, data: DataConfig | None = None, recording: Path | None = None) -> list[Span]:
-    """An ELAN document may link the `recording` with an offset."""
+    """Returns the segments' spans. If an ELAN document links the `recording` with an offset, they include it."""
     kind, data = path.suffix.lower().removeprefix("."), data or DataConfig()
     if kind == "eaf":
         spans = sentence_spans(path, data, recording)

@@ -1,4 +1,4 @@
-"""signjoey's feature files: a gzipped pickle of clips for each split, such as `phoenix14t.pami0.train`."""
+"""Reads signjoey's feature files. Each split is a gzipped pickle of clips, such as `phoenix14t.pami0.train`."""
 
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from consign_jax.text.vocabulary import split_glosses
 
 
 def split_files(path: Path) -> list[Path]:
-    """The files of the set that `path` is one of, or the stem of, or the folder of."""
+    """Returns a set's file for each split. `path` may be one of those files, their common stem, or their folder."""
     if path.is_dir():
         stems = sorted({file.stem for file in path.iterdir() if file.suffix[1:] in SPLITS and file.is_file()})
         if len(stems) > 1:
@@ -52,7 +52,7 @@ def _unpack(file: Path, folder: Path) -> list[dict[str, Any]]:
             raise UserError(f"{file}, clip {number}: expected a name, gloss, text, signer and sign.")
         row: dict[str, Any] = {key: str(sample.get(key, "")) for key in ("gloss", "text", "signer")}
         row |= {"id": str(sample.get("name", number)), "split": split, "place": (number, file.name), "features": None}
-        # Label files of the same form hold a placeholder here.
+        # Files that have the same form but hold only labels have a placeholder here.
         sign = sample.get("sign")
         if isinstance(sign, np.ndarray) and sign.ndim == 2 and sign.size > 1:
             row["features"] = f"{split}-{number}.npy"

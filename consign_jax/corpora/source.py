@@ -1,4 +1,4 @@
-"""From the path that a user gives to a corpus."""
+"""Finds out which kind of corpus lies at the path that a user gives, and opens it."""
 
 import os
 from collections.abc import Callable
@@ -46,7 +46,7 @@ def open_corpus(source: str | Path, data: DataConfig | None = None, **settings: 
 
 
 def is_corpus(path: Path) -> bool:
-    """False for what is plainly one recording."""
+    """Returns False if the suffix shows that the path is a single recording, and True otherwise."""
     return path.suffix.lower() not in {*VIDEO_SUFFIXES, *KEYPOINT_SUFFIXES}
 
 
@@ -87,7 +87,7 @@ def _search(top: Path, data: DataConfig) -> Corpus | None:
     if not found:
         return None
     names = {name for name, _ in found}
-    # The 2014 archive holds two corpora, and its name usually means the larger.
+    # The 2014 archive holds two corpora, and people who name it usually mean the larger one.
     wanted = data.corpus or ("phoenix14" if names == {"phoenix14", "phoenix14_si5"} else None)
     chosen = [(name, folder) for name, folder in found if wanted in (None, name) or names == {"tfds"}]
     if len(chosen) != 1:
@@ -100,7 +100,10 @@ def _search(top: Path, data: DataConfig) -> Corpus | None:
 
 
 def _folders(top: Path) -> list[Path]:
-    """`top` and the readable folders shortly below it. Folders of clips are not entered."""
+    """Returns `top` and the readable folders up to `_SEARCH_DEPTH` levels below it.
+
+    A folder with very many subfolders is taken to hold clips, and its subfolders are left out.
+    """
     levels = [[top]]
     for _ in range(_SEARCH_DEPTH):
         below = [

@@ -1,4 +1,4 @@
-"""A manifest's rows as text, from CSV, TSV or JSON Lines as people save them."""
+"""Reads a manifest's rows as text from CSV, TSV or JSON Lines, allowing for the many ways people save these."""
 
 import csv
 import json
@@ -20,19 +20,22 @@ _HEADER_WITHIN_LINES = 50
 
 class Row(NamedTuple):
     number: int
-    cells: dict[str, str]  # by column name, in lower case
+    cells: dict[str, str]  # The keys are the columns' names, in lower case.
     fault: str = ""
 
 
 class Table(NamedTuple):
-    rows: list[Row]  # under our columns' names, with spaces between glosses and times in seconds
+    rows: list[Row]  # The cells have our column names, with spaces between glosses and times in seconds.
     notes: list[str]
 
 
 def read_table(
     path: Path, lines: list[str], required: Sequence[str], data: DataConfig, defaults: Mapping[str, str] | None = None
 ) -> Table:
-    """It needs one of the `required` columns. `defaults` are further columns to take, by our name, if it has them."""
+    """Parses the lines of a table, which must have at least one of the `required` columns.
+
+    `defaults` maps our name for a column to another name. That column is read if the table has it and lacks ours.
+    """
     given = {ours.lower(): _column(theirs) for ours, theirs in as_mapping(data.columns).items()}
     named = set(filter(None, given.values()))
     if is_json_lines(lines):
@@ -70,7 +73,7 @@ def is_json_lines(lines: list[str], *, strictly: bool = False) -> bool:
 
 
 def has_header(lines: list[str]) -> bool:
-    """Whether a file whose name does not tell is a table, rather than sentences."""
+    """Returns whether the first line looks like a table's header, for files whose names do not show their format."""
     return any(sum(map(is_known, set(header))) > 1 for *_, header in _possible_headers(lines[:1]))
 
 
@@ -94,7 +97,7 @@ def _json_rows(lines: list[str]) -> Iterator[Row]:
 
 
 def _untimed(glosses: Any) -> Any:
-    """The glosses in a line that `transcribe` wrote."""
+    """Returns the glosses without their times, for a line that `transcribe` wrote."""
     if not isinstance(glosses, list):
         return glosses
     return [dict(item).get("gloss") if isinstance(item, tuple) else item for item in glosses]
@@ -109,7 +112,11 @@ def _json_text(key: str, value: Any) -> str:
 
 
 def _delimited_rows(path: Path, lines: list[str], is_ours: Callable[[str], bool]) -> tuple[list[str], list[Row]]:
-    """The header is the first of the lines that name the most of our columns. Titles above it are passed over."""
+    """Returns the header and the rows of a table whose cells are separated by a delimiter.
+
+    The header is the line that names the most of our columns, or the first such line in a tie. Titles above it are
+    skipped.
+    """
     skipped, delimiter, header = max(
         _possible_headers(lines[:_HEADER_WITHIN_LINES] or [""]),
         key=lambda found: (sum(map(is_ours, set(found[2]))), any(name in COLUMNS for name in found[2])),
@@ -124,7 +131,7 @@ def _delimited_rows(path: Path, lines: list[str], is_ours: Callable[[str], bool]
     try:
         records = _parse_quoted(body, delimiter, len(header))
     except _BadQuotes as error:
-        # Tab and bar files are often written with no quoting at all, and then a quote is just a character.
+        # Files separated by tabs or bars often use no quoting at all, and then a quote is just a character.
         if delimiter in ",;":
             raise UserError(f"{path}, row {skipped + error.args[0]}: a quotation mark {error.args[1]}.") from error
         records = [line.split(delimiter) for line in body]
@@ -140,7 +147,7 @@ def _delimited_rows(path: Path, lines: list[str], is_ours: Callable[[str], bool]
 
 
 class _BadQuotes(Exception):
-    """Its arguments are the record's number and what is wrong."""
+    """Signals a misplaced quotation mark. Its arguments are the record's number and a description of the fault."""
 
 
 def _parse_quoted(lines: list[str], delimiter: str, columns: int) -> list[list[str]]:
@@ -163,7 +170,7 @@ def _possible_headers(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
 
 
 def _column(name: str) -> str:
-    """In lower case. `StartTime` keeps its two words."""
+    """Returns a column's name in lower case. Its words stay apart, so `StartTime` becomes `start_time`."""
     plain = name.strip().lower()
     return plain if plain in COLUMNS else re.sub("(?<=[a-z])(?=[A-Z])", "_", name.strip()).lower()
 

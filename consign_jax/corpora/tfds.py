@@ -1,4 +1,4 @@
-"""A TFDS dataset in ArrayRecord form, read without TensorFlow."""
+"""Reads a TFDS dataset in ArrayRecord form, without TensorFlow."""
 
 import json
 from collections.abc import Iterator
@@ -67,12 +67,15 @@ def _unpack(folder: Path, target: Path) -> Iterator[dict[str, Any]]:
             reader.close()
     except UserError:
         raise
-    except Exception as error:  # TFDS, protobuf and ArrayRecord each have their own.
+    except Exception as error:  # TFDS, protobuf and ArrayRecord each raise their own kinds of error.
         raise UserError(f"{folder} cannot be read as a TFDS dataset: {error!r}") from error
 
 
 def _standard_features(folder: Path) -> Any:
-    """The features that we read. TFDS imports any class that a dataset names, so only its own are let through."""
+    """Returns the dataset's features that we read.
+
+    TFDS imports any class that a dataset names, so a feature is accepted only if all its classes are TFDS's own.
+    """
     import tensorflow_datasets as tfds
 
     def class_names(spec: Any) -> Iterator[str]:
@@ -106,7 +109,7 @@ def _write_example(example: Any, features: Any, path: Path) -> dict[str, Any]:
         keypoints = np.where(keypoints["conf"][..., None] > 0, keypoints["data"], np.nan)
     has_keypoints = keypoints is not None and len(keypoints) > 0
     if has_keypoints:
-        # A pose has an axis of people, of whom the first is the signer.
+        # A pose has an axis for people, and the first person is the signer.
         np.save(path.with_suffix(".npy"), keypoints[:, 0] if keypoints.ndim == 4 else keypoints)
     scalars = {name: _plain(values[name], features[name]) for name in _SCALARS if name in values}
     return {**scalars, "has_video": bool(frames), "has_keypoints": has_keypoints}

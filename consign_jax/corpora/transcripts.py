@@ -1,4 +1,4 @@
-"""A file of references or hypotheses, and the rules that decide its format. docs/scoring.md states them."""
+"""Reads a file of references or hypotheses, and decides its format by the rules that docs/scoring.md states."""
 
 import functools
 import math
@@ -27,18 +27,18 @@ _LINE_PATTERNS = {
 }
 _LAYOUTS = {"tab": "id<TAB>WORDS", "bar": "id|WORDS", "trn": "WORDS (id)", "kaldi": "id WORDS"}
 _LIKE_AN_ID = re.compile(r"\d|[^_]_[^_]|\w[/.]\w")
-# Glosses may be whole numbers, and are then no times.
+# Only decimals show that a file has times, because a whole number may be a gloss.
 _DECIMAL = re.compile(r"\s\d+\.\d")
-# So many sentences do not all start with a word that none of them has again.
+# From this many lines on, real sentences are unlikely all to start with a word that appears nowhere else.
 _MANY_LINES = 20
 
 
 class Line(NamedTuple):
     row: int
     text: str
-    id: str | None = None  # None in a file of plain lines
+    id: str | None = None  # This is None in a file of plain lines.
     split: str | None = None
-    file: str = ""  # the recording's path, by which `transcribe`'s output finds its manifest row
+    file: str = ""  # This is the recording's path, which matches `transcribe`'s output to its manifest row.
 
 
 class Transcripts(NamedTuple):
@@ -56,7 +56,7 @@ class TranscriptFile:
         self.read = functools.cache(self._read)
 
     def formats(self, given: str | None = None) -> list[str]:
-        """One, or two where a word in each line may or may not be an id."""
+        """Returns the file's possible formats: one, or two if a word in each line may or may not be an id."""
         suffix, filled = self.path.suffix.lower(), self._filled
         is_table = is_json_lines(self._texts, strictly=True) or has_header(self._texts)
         if suffix in _NIST_SUFFIXES:
@@ -79,7 +79,7 @@ class TranscriptFile:
         return ["lines"]
 
     def possible_ids(self, name: str) -> list[str]:
-        """The ids that it would have in that format."""
+        """Returns the ids that the file would have in the format `name`, or an empty list if a line does not fit it."""
         matches = list(map(_LINE_PATTERNS[name].fullmatch, self._filled))
         return [match["id"] for match in matches if match] if all(matches) else []
 
@@ -99,7 +99,10 @@ class TranscriptFile:
         return Transcripts(self.path, name, lines)
 
     def _with_bare_ids(self, name: str) -> list[str]:
-        """Only their look tells such ids from words."""
+        """Returns the possible formats if the file may have ids in the format `name`, and otherwise an empty list.
+
+        No delimiter sets these ids apart, so they can be told from words only by how they look.
+        """
         ids = self.possible_ids(name)
         words = [
             word for text in self._filled for word in ids and re.sub(_LINE_PATTERNS[name], r"\g<text>", text).split()
@@ -143,7 +146,7 @@ class TranscriptFile:
                 raise self._error(number, str(error)) from error
             file = next(filter(None, (cells.get(name) for name in ("file", "video", "keypoints"))), "")
             split = cells.get("split", "").lower()
-            # JSON may spell its accents as escapes, which only now are characters.
+            # JSON may spell accents as escapes, so they can be normalised only after it has been parsed.
             text, file = (unicodedata.normalize("NFC", x) for x in (cells.get(column, ""), file))
             identifier = identifier and unicodedata.normalize("NFC", identifier)
             yield Line(number, text, identifier, SPLIT_NAMES.get(split, split), file)
@@ -177,7 +180,7 @@ class TranscriptFile:
 
 
 def _is_timed(fields: Sequence[str], name: str) -> bool:
-    """Whether a line fits CTM or STM."""
+    """Returns whether a line's fields fit the format `name`, which is "ctm" or "stm"."""
     if fields[0].startswith(";;"):
         return True
     times, rest = (fields[2:4], fields[5:]) if name == "ctm" else (fields[3:5], ())

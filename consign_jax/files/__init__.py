@@ -1,1 +1,1 @@
-"""Reading video and keypoint files, and writing files safely."""
+"""Reads video and keypoint files, and writes files safely."""

@@ -1,4 +1,4 @@
-"""NumPy's files of numbers. Reading them runs no code."""
+"""Reads arrays of numbers from NumPy's files, without running any code from them."""
 
 import zipfile
 from collections.abc import Iterator
@@ -22,7 +22,11 @@ def open_features(path: Path) -> np.ndarray:
 
 
 def rows_of(array: np.ndarray, first: int = 0) -> Iterator[np.ndarray]:
-    """Each row in turn. A mapped file is read instead, because its pages would add up in this process's memory."""
+    """Yields the array's rows, from row `first` on.
+
+    The rows of a memory-mapped array are read from its file, because mapped pages would add up in this process's
+    memory.
+    """
     # A part of a mapped array keeps the offset of the whole, so only the whole can be read from the file.
     if not isinstance(array, np.memmap) or not isinstance(array.base, mmap) or not array.flags.c_contiguous:
         yield from array[first:]
@@ -34,12 +38,12 @@ def rows_of(array: np.ndarray, first: int = 0) -> Iterator[np.ndarray]:
 
 
 def open_array(path: Path) -> np.ndarray:
-    """Memory-mapped, so that only the frames that are used get read."""
+    """Opens a `.npy` file as a memory-mapped array, so that only the frames that are used get read."""
     if not path.is_file():
         raise UserError(f"{path} does not exist")
     try:
         array = np.lib.format.open_memmap(path, mode="r")
-    except Exception as error:  # A damaged header reaches Python's tokenizer and parser.
+    except Exception as error:  # A damaged header reaches Python's tokenizer and parser, which raise many errors.
         raise UserError(f"{path} cannot be read as a .npy array of numbers ({error})") from error
     if array.dtype.kind not in "fiu":
         raise UserError(f"{path} holds {array.dtype}, not numbers")
@@ -47,7 +51,7 @@ def open_array(path: Path) -> np.ndarray:
 
 
 def open_archive(path: Path) -> dict[str, np.ndarray]:
-    """The arrays of numbers in a `.npz` file."""
+    """Returns the arrays of numbers in a `.npz` file, by name."""
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
@@ -58,6 +62,6 @@ def open_archive(path: Path) -> dict[str, np.ndarray]:
                 # NumPy refuses a member that holds objects, such as a tool's notes.
                 with suppress(ValueError):
                     arrays[name] = np.asarray(stored[name])
-    except Exception as error:  # As above.
+    except Exception as error:  # As in `open_array`, a damaged header can raise many kinds of error.
         raise UserError(f"{path} cannot be read as a .npz file ({error})") from error
     return {name: array for name, array in arrays.items() if array.dtype.kind in "fiu"}

@@ -1,4 +1,4 @@
-"""Writes that a crash leaves either whole or absent."""
+"""Writes files so that, after a crash, each is either complete or absent."""
 
 import json
 import os
@@ -14,7 +14,7 @@ _PARTIAL = ".partial-"
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """Yields a place for a file or folder, which takes the name `path` once the block succeeds."""
+    """Yields a temporary path for a file or folder, which is renamed to `path` once the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{_PARTIAL}{uuid.uuid4().hex[:8]}-{path.name}")
     try:
@@ -36,7 +36,7 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def remove_partial(folder: Path) -> None:
-    """Clears what killed writers left. The caller must be the folder's only writer."""
+    """Removes the partial files that killed writers left behind. The caller must be the folder's only writer."""
     for path in list(folder.rglob(f"{_PARTIAL}*")):
         _remove(path)
 

@@ -1,4 +1,4 @@
-"""A camera on this machine, as timed RGB frames."""
+"""Reads RGB frames and their times from a camera on this machine."""
 
 import queue
 import threading
@@ -11,7 +11,7 @@ import numpy as np
 
 from consign_jax.errors import UserError
 
-# While the model reads a window, frames wait here. If it falls further behind, the oldest are dropped.
+# Up to this many frames wait while the model reads a window. If it falls further behind, the oldest are dropped.
 _WAITING_FRAMES = 120
 
 

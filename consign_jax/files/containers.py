@@ -1,4 +1,4 @@
-"""Whether a video file is as long as its own header says. FFmpeg reads what there is, and does not tell."""
+"""Checks whether a video file is as long as its header says. FFmpeg reads a truncated file without complaint."""
 
 import struct
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 _MATROSKA, _SEGMENT = b"\x1aE\xdf\xa3", b"\x18S\x80g"
 _FIRST_BOXES, _VITAL_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free"), (b"moov", b"moof", b"mdat")
-# What a recorder writes while it cannot yet know a length.
+# A recorder writes this in place of a length that it cannot know yet.
 _UNKNOWN_RIFF = 0xFFFFFFFF
 
 
@@ -19,14 +19,21 @@ def container_kind(path: Path) -> str | None:
 
 
 def missing_bytes(path: Path) -> int:
-    """It is 0 for the kinds of file that state no length, such as MPEG streams and live WebM recordings."""
+    """Returns how many bytes shorter the file is than its header says.
+
+    The result is 0 for the kinds of file that state no length, such as MPEG streams and live WebM recordings.
+    """
     size, kind = path.stat().st_size, container_kind(path)
     with path.open("rb") as file:
         return max(0, {"mp4": _mp4_end, "matroska": _matroska_end, "avi": _avi_end}[kind](file) - size) if kind else 0
 
 
 def _mp4_end(file: BinaryIO) -> int:
-    """ISO 14496-12: a row of boxes, each of which starts with its length. Phones append data of their own."""
+    """Returns the offset at which the last essential box of an MP4 file should end.
+
+    The file is a sequence of boxes, each of which starts with its length (ISO 14496-12). Other boxes do not count,
+    because phones append data of their own.
+    """
     at = end = 0
     while len(header := file.read(16)) >= 8:
         length, name = struct.unpack_from(">I4s", header)
@@ -40,7 +47,11 @@ def _mp4_end(file: BinaryIO) -> int:
 
 
 def _matroska_end(file: BinaryIO) -> int:
-    """RFC 8794: a header and then a segment, each with a length whose first bit that is set tells its own size."""
+    """Returns the offset at which a Matroska file should end, or 0 if the file does not say.
+
+    The file is a header followed by a segment (RFC 8794). Each states its length in a field of variable size, and the
+    first set bit of that field tells its size.
+    """
     for name in (_MATROSKA, _SEGMENT):
         if file.read(4) != name or not (first := file.read(1)).strip(b"\0"):
             return 0
@@ -54,7 +65,7 @@ def _matroska_end(file: BinaryIO) -> int:
 
 
 def _avi_end(file: BinaryIO) -> int:
-    """A long file is several RIFF chunks."""
+    """Returns the offset at which an AVI file should end. A long file consists of several RIFF chunks."""
     end = 0
     while (header := file.read(8))[:4] == b"RIFF" and (length := int.from_bytes(header[4:], "little")) != _UNKNOWN_RIFF:
         end = file.tell() + length

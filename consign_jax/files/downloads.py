@@ -1,4 +1,4 @@
-"""Published model files, fetched once and checked. Nothing but the request is sent."""
+"""Downloads published model files once, and verifies their checksums. Nothing but the request is sent."""
 
 import hashlib
 from pathlib import Path
@@ -12,10 +12,13 @@ from consign_jax.progress import log
 class Download(NamedTuple):
     name: str
     url: str
-    sha256: str  # or as much of its start as the publisher gives
+    sha256: str  # This may be only the start of the checksum, if the publisher gives no more.
 
     def fetch(self, cache: Path, setting: str) -> Path:
-        """`setting` is how the user can give the file by path instead."""
+        """Returns the file's path in the cache, and downloads it first if needed.
+
+        Error messages name `setting` as the option with which the user can give the file's path instead.
+        """
         path = cache / "downloads" / self.name
         if path.is_file() and file_digest(path).startswith(self.sha256):
             return path

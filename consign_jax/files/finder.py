@@ -8,13 +8,13 @@ from pathlib import Path
 
 
 class FileFinder:
-    """A name may differ in how its accents are encoded, as on a Mac, and in letter case, as on Windows."""
+    """Finds a file even if its name differs in how accents are encoded (as on a Mac) or in case (as on Windows)."""
 
     def __init__(self) -> None:
         self._listings: dict[Path, dict[str, list[Path]]] = {}
 
     def find(self, path: Path, suffixes: Collection[str] = ()) -> Path:
-        """The one file that fits, perhaps with one of the `suffixes` added. If there is none, it is `path`."""
+        """Returns the one file that matches `path`, perhaps with one of the `suffixes` added, or else `path` itself."""
         with suppress(OSError, ValueError):
             if not path.exists() and path.name:
                 listing = self._listing(self.find(path.parent))

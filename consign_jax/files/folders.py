@@ -1,4 +1,4 @@
-"""Folders of recordings, and the folders of results that go with them."""
+"""Finds the recordings in a folder, and names the results that belong to them."""
 
 import os
 from collections import defaultdict
@@ -15,16 +15,21 @@ from consign_jax.files.video import IMAGE_SUFFIXES, VIDEO_SUFFIXES, frame_files
 
 
 def recordings_in(path: Path, or_keypoints: bool = False) -> list[Path]:
-    """The videos and frame folders at any depth of a folder; or if there are none, its keypoints.
+    """Returns the videos and frame folders at any depth of a folder.
 
-    What is itself a recording gives only itself.
+    If there are none and `or_keypoints` is set, it returns the folder's keypoint files. If the path is itself a
+    recording, or nothing is found, it returns just that path.
     """
     found = _videos(path, set()) if path.is_dir() else []
     return found or (list(_keypoint_files(path)) if or_keypoints and path.is_dir() else []) or [path]
 
 
 def result_names(recordings: Sequence[Path], top: Sequence[Path] = ()) -> list[Path]:
-    """With no suffix. They mirror the recordings' folders if those were given as `top`, or if two have one name."""
+    """Returns a relative path, without a suffix, for the result of each recording.
+
+    The paths mirror the recordings' subfolders if the folders were given as `top`, or if two recordings have the same
+    name.
+    """
     names = [Path(recording_name(recording)) for recording in recordings]
     if len(set(names)) == len(names) and not top:
         return names
@@ -34,14 +39,14 @@ def result_names(recordings: Sequence[Path], top: Sequence[Path] = ()) -> list[P
 
 
 def recording_name(recording: Path) -> str:
-    """PHOENIX-2014 keeps its frames in `<clip>/1`."""
+    """Returns a recording's name. PHOENIX-2014 keeps its frames in `<clip>/1`, which gets the name `<clip>-1`."""
     if not recording.is_dir():
         return recording.stem
     return _named_path(recording).name + "-1" * (recording.absolute().name == "1")
 
 
 class KeypointFolder:
-    """Has the keypoints of many recordings, under their names, and perhaps in subfolders like theirs."""
+    """Looks up keypoints in a folder whose files are named after their recordings, perhaps in matching subfolders."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -54,7 +59,7 @@ class KeypointFolder:
         return next((file for file in files if file.parent == self._folder), None)
 
     def of(self, recording: Path) -> Path | None:
-        """Of several with its name, the one that lies in the same subfolders."""
+        """Returns the recording's keypoints. Among files with its name, it chooses the one in the same subfolders."""
         files, folders = self._by_name.get(recording_name(recording), []), _named_path(recording).parent.parts
 
         def shared_folders(file: Path) -> int:
@@ -68,7 +73,7 @@ class KeypointFolder:
 
 
 def content_digest(recording: Path) -> str:
-    """Equal for copies. A folder of frames is known by its length and three of them."""
+    """Returns a digest that is equal for copies. For a folder, it covers the number of frames and three of them."""
     if not recording.is_dir():
         return file_digest(recording)
     count, files = telling_files(recording)
@@ -90,7 +95,7 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def _videos(folder: Path, seen: set[Path]) -> list[Path]:
-    """Images beside or above videos are their thumbnails."""
+    """Returns the videos and frame folders in a folder. Images beside or above videos are taken to be thumbnails."""
     if folder.resolve() in seen:
         return []
     entries, found = _entries(folder), []

@@ -1,4 +1,4 @@
-"""Keypoints as people store them: arrays of several shapes, `.pose` files, and folders with a file for each frame."""
+"""Reads keypoints from arrays of several shapes, from `.pose` files, and from folders with a file for each frame."""
 
 import functools
 import math
@@ -18,7 +18,8 @@ MAX_POINTS = 2048
 
 _BODY, _BODY_AND_HANDS, _WITH_IRISES = 33, 75, 553
 _KNOWN_COUNTS = (HOLISTIC, WHOLEBODY, TWO_HANDS, _BODY, _BODY_AND_HANDS, _WITH_IRISES, 137, 21)
-# By the length of a flat row: the values of each point. MediaPipe's tutorials give the body a fourth, its visibility.
+# `_FLAT` maps the length of a flat row to the number of values for each point. MediaPipe's tutorials give the body's
+# points a fourth value, their visibility, and `_WITH_VISIBILITY` lists the lengths of such rows.
 _FLAT = {count * values: values for count in (HOLISTIC, WHOLEBODY, TWO_HANDS, _BODY_AND_HANDS) for values in (2, 3)}
 _WITH_VISIBILITY = tuple(3 * count + _BODY for count in (HOLISTIC, _WITH_IRISES, _BODY_AND_HANDS))
 _ARCHIVE_NAMES = ("keypoints", "landmarks", "poses", "pose", "joints", "data")
@@ -26,8 +27,8 @@ _SAMPLE_FRAMES = 500
 
 
 class Keypoints(NamedTuple):
-    rows: np.ndarray  # one for each frame, as it is stored
-    # A .pose file states these, and the others do not.
+    rows: np.ndarray  # There is one row for each frame, in the shape in which it is stored.
+    # A .pose file states both of these, and a .npz file may state the rate. Other files state neither.
     fps: float | None = None
     frame_size: tuple[int, int] | None = None
 
@@ -36,7 +37,7 @@ class Keypoints(NamedTuple):
         return as_points(self.rows)
 
     def sample(self, frames: slice = slice(None)) -> np.ndarray:
-        """Of `values`, spread over those frames."""
+        """Returns a sample of `values` that is spread evenly over those frames."""
         rows = self.rows[frames]
         return as_points(rows[:: math.ceil(len(rows) / _SAMPLE_FRAMES) or 1])
 
@@ -50,7 +51,7 @@ def open_keypoints(path: Path) -> Keypoints:
 
 
 def as_points(rows: np.ndarray) -> np.ndarray:
-    """`[frames, points, 2 or 3]`, from rows of any shape that is known. Others raise ValueError."""
+    """Converts rows of any known shape to `[frames, points, 2 or 3]`. Other shapes raise ValueError."""
     if rows.ndim == 4 and rows.shape[1] == 1:
         rows = rows[:, 0]
     if rows.ndim == 3 and rows.shape[1] and rows.shape[2] in (2, 3, 4):
@@ -64,7 +65,10 @@ def as_points(rows: np.ndarray) -> np.ndarray:
 
 
 def converted_count(count: int) -> int:
-    """MediaPipe's body and hands, and its layout with irises, are read as its Holistic layout."""
+    """Returns the number of points after conversion to MediaPipe's Holistic layout, for the layouts that need it.
+
+    These are MediaPipe's body with hands, and its layout with irises. Any other count is returned unchanged.
+    """
     return HOLISTIC if count in (_BODY_AND_HANDS, _WITH_IRISES) else count
 
 
@@ -76,7 +80,7 @@ def as_holistic(points: np.ndarray) -> np.ndarray:
 
 
 def keypoint_frames(folder: Path) -> list[Path]:
-    """The files of a folder that has one for each frame, in order. Any other path has none."""
+    """Returns the files, in order, of a folder that has one for each frame. For any other path, the list is empty."""
     files = [file for file in folder.iterdir() if not file.name.startswith(".")] if folder.is_dir() else []
     if openpose := [file for file in files if file.name.lower().endswith("_keypoints.json")]:
         return natsorted(openpose)
@@ -94,7 +98,7 @@ def _is_one_frame(file: Path) -> bool:
 
 @functools.lru_cache(maxsize=2)
 def _read_whole(path: Path, version: object) -> Keypoints:
-    """Many clips may be spans of one file, which is then read once."""
+    """Reads a whole file or folder. The result is cached, because many clips may be spans of the same file."""
     if path.is_file():
         return checked_keypoints(
             path, Keypoints(*read_pose(path)) if path.suffix.lower() == ".pose" else _from_archive(path)
@@ -140,7 +144,10 @@ def checked_keypoints(path: Path | str, keypoints: Keypoints) -> Keypoints:
 
 
 def _is_transposed(values: np.ndarray) -> bool:
-    """A point moves less from one frame to the next than it lies from the next point."""
+    """Returns whether the array looks like `[points, frames, values]`.
+
+    The test relies on a point moving less between two frames than its distance from the next point.
+    """
     places = values[..., :2].astype(np.float32)
     steps = (np.abs(np.diff(places, axis=axis)).sum(-1) for axis in (0, 1))
     first, second = (moves[np.isfinite(moves) & (moves > 0)] for moves in steps)

@@ -1,4 +1,4 @@
-"""Where derived files are kept, and under what names."""
+"""Decides where derived files are kept, and what they are named."""
 
 import functools
 import hashlib
@@ -15,7 +15,7 @@ from consign_jax.errors import UserError
 
 
 def local_path(path: str | Path) -> Path:
-    """Refuses a URL, which would become a local folder with a name such as `gs:`."""
+    """Returns the path with `~` expanded. It refuses a URL, which would become a local folder named like `gs:`."""
     if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:/", str(path)):
         raise UserError(
             f"{path} is a URL, and only paths on a file system can be used. Mount a bucket, or copy to it afterwards."
@@ -24,7 +24,7 @@ def local_path(path: str | Path) -> Path:
 
 
 def cache_folder(configured: str | None = None) -> Path:
-    """The cache, created for its owner alone: it holds frames of users' video."""
+    """Returns the cache's folder. It is created for its owner alone, because it holds frames of users' video."""
     chosen = configured or os.environ.get("CONSIGN_CACHE") or platformdirs.user_cache_dir("consign_jax")
     folder = local_path(chosen).absolute()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -32,7 +32,10 @@ def cache_folder(configured: str | None = None) -> Path:
 
 
 def file_state(path: Path | None) -> Any:
-    """Differs after any write: tools can put back a file's modification time, but not its change time."""
+    """Returns a description of a file or folder that differs after any write to it.
+
+    It includes the change time, because tools can restore a file's modification time but not its change time.
+    """
     if path is None:
         return None
     try:
@@ -44,10 +47,13 @@ def file_state(path: Path | None) -> Any:
 
 
 def remembered_states() -> Callable[[Path | None], str]:
-    """A short `file_state` for one pass over a corpus, in which many clips may share a folder of many frames."""
+    """Returns a function that gives a short digest of `file_state`, and computes it only once for each path.
+
+    Use it for one pass over a corpus, in which many clips may share a folder of many frames.
+    """
     return functools.cache(lambda path: cache_key(file_state(path)))
 
 
 def cache_key(value: Any) -> str:
-    """A short name for anything that JSON can hold."""
+    """Returns a short name for any value that JSON can hold."""
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]

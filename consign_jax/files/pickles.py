@@ -1,7 +1,8 @@
-"""The one reader of pickles: plain data, NumPy arrays and PyTorch tensors, with no code run.
+"""Reads pickles of plain data, NumPy arrays and PyTorch tensors without running their code.
 
-A pickle can only call what `find_class` hands it, and that is never more than the small functions here. They
-check their arguments, so neither NumPy's nor PyTorch's own unpickling sees a file's contents.
+This is the project's only reader of pickles. A pickle can only call what `find_class` hands it, and that is never more
+than the small functions here. They check their arguments, so neither NumPy's nor PyTorch's own unpickling sees a file's
+contents.
 """
 
 import gzip
@@ -56,7 +57,7 @@ class _Budget:
 
 
 class _Limited:
-    """A file that refuses to read past the budget."""
+    """Wraps a file, and refuses to read past the budget."""
 
     def __init__(self, file: IO[bytes], budget: _Budget) -> None:
         self._file, self._budget = file, budget
@@ -80,7 +81,7 @@ class _Dtype:
 
 
 class _Lazy:
-    """An array whose bytes come later in the file than its place does."""
+    """Stands in for an array whose bytes come later in the file than the reference to it."""
 
     build: Callable[[], np.ndarray]
 
@@ -91,7 +92,7 @@ class _Lazy:
 
 
 class _Dict(dict[Any, Any]):
-    """An OrderedDict. A state dict's metadata is dropped."""
+    """Stands in for an OrderedDict, and drops the metadata that a PyTorch state dict carries."""
 
     def __setstate__(self, state: object) -> None:
         pass
@@ -124,7 +125,7 @@ def _lazy(build: Callable[[], np.ndarray]) -> _Lazy:
 
 
 class _Call:
-    """What a pickle gets for a name. It can be called, and has no state that the pickle could alter."""
+    """Wraps a function that a pickle asks for. It can be called, but has no state that the pickle could alter."""
 
     __slots__ = ("_function",)
 
@@ -175,7 +176,11 @@ class _Unpickler(pickle.Unpickler):
 
 
 def _next_pickle(file: _Limited) -> bytes:
-    """One pickle's bytes, once its lengths and memo indices are known not to ask for more memory than it holds."""
+    """Returns the bytes of the next pickle in the file.
+
+    It first checks that the pickle's lengths and memo indices do not ask for more memory than the pickle's size
+    warrants.
+    """
     copy = io.BytesIO()
 
     class Copying:
@@ -194,7 +199,10 @@ def _next_pickle(file: _Limited) -> bytes:
 
 
 def _load_stream(source: IO[bytes], budget: _Budget) -> Any:
-    """A pickle, or PyTorch's older format: three of header, the object, the storages' keys, and their bytes."""
+    """Loads a plain pickle, or a file in PyTorch's older format.
+
+    That format has three header pickles, then the object, then the storages' keys, and then the storages' bytes.
+    """
     file = _Limited(source, budget)
     storages: dict[str, np.ndarray] = {}
 
@@ -228,7 +236,10 @@ def _load_torch_zip(archive: zipfile.ZipFile, budget: _Budget) -> Any:
 
 
 def _resolve(value: Any, done: dict[int, Any]) -> Any:
-    """Builds the arrays. What the pickle shares stays shared, so that nesting cannot multiply the work."""
+    """Returns the value with each `_Lazy` replaced by its array.
+
+    Objects that the pickle shares stay shared, so that nesting cannot multiply the work.
+    """
     if not isinstance(value, _Lazy | dict | list | tuple):
         return value
     if id(value) not in done:

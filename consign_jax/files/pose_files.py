@@ -1,4 +1,4 @@
-"""Keypoints in the formats of other tools: `.pose` files, and OpenPose's folders."""
+"""Reads keypoints in the formats of other tools: `.pose` files and OpenPose's folders."""
 
 import json
 import threading
@@ -11,13 +11,13 @@ import numpy as np
 from consign_jax.errors import UserError, missing_extra
 from consign_jax.types import HOLISTIC, WHOLEBODY
 
-# By the size of OpenPose's body model: its points in the order of COCO-WholeBody's body and feet.
+# For each size of OpenPose's body model, these list its points in the order of COCO-WholeBody's body and feet.
 _COCO_BODY = [0, 16, 15, 18, 17, 5, 2, 6, 3, 7, 4, 12, 9, 13, 10, 14, 11]
 _OPENPOSE_BODIES = {25: [*_COCO_BODY, *range(19, 25)], 18: [0, 15, 14, 17, 16, 5, 2, 6, 3, 7, 4, 11, 8, 12, 9, 13, 10]}
 _OPENPOSE_PARTS = (("face", 23, 68), ("hand_left", 91, 21), ("hand_right", 112, 21))
 _HEAD_AND_SHOULDERS = 7
 
-# The names that .pose files give to Holistic's points, in its order.
+# These are the names that .pose files give to Holistic's points, in Holistic's order.
 _BODY_PAIRS = ("SHOULDER", "ELBOW", "WRIST", "PINKY", "INDEX", "THUMB", "HIP", "KNEE", "ANKLE", "HEEL", "FOOT_INDEX")
 _BODY = [
     "NOSE",
@@ -38,7 +38,10 @@ _POSE_READER = threading.Lock()
 
 
 def read_pose(path: Path) -> tuple[np.ndarray, float | None, tuple[int, int] | None]:
-    """The first person. MediaPipe's points take their places in the Holistic layout; any others are a plain set."""
+    """Returns the first person's points in a `.pose` file, with the file's frame rate and frame size.
+
+    MediaPipe's points are put in their places in the Holistic layout. Any other points are returned as a plain set.
+    """
     try:
         from pose_format import Pose
     except ImportError as error:
@@ -68,7 +71,10 @@ def _as_holistic(points: np.ndarray, components: list[Any], width: int) -> np.nd
 
 
 def read_openpose(files: Sequence[Path]) -> np.ndarray:
-    """In the COCO-WholeBody layout. OpenPose lists people in any order, so the clearest one is followed by place."""
+    """Returns one person's keypoints in the COCO-WholeBody layout.
+
+    OpenPose lists people in any order, so the person who is detected most clearly at first is followed by position.
+    """
     frames = [_people(file) for file in files]
     rows = np.zeros((len(files), WHOLEBODY, 3), np.float32)
     ours, others = None, list[np.ndarray]()
@@ -88,7 +94,7 @@ def read_openpose(files: Sequence[Path]) -> np.ndarray:
 
 
 def _people(file: Path) -> list[np.ndarray]:
-    """Those whose head or shoulders were found."""
+    """Returns the people in one frame's file whose head or shoulders were found."""
     try:
         people = list(map(_as_wholebody, json.loads(file.read_bytes())["people"]))
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:

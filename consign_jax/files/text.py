@@ -1,4 +1,4 @@
-"""Users' text files."""
+"""Reads the text files that users give, within limits on their size."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ def check_size(path: Path) -> None:
 
 
 def read_lines(path: Path) -> list[str]:
-    """The lines of a UTF-8 file, without their ends."""
+    """Returns the lines of a UTF-8 file, without their line endings."""
     check_size(path)
     remedy = "Save it as UTF-8 (in a spreadsheet: 'CSV UTF-8')."
     try:

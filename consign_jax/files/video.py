@@ -1,4 +1,4 @@
-"""Video files and frame folders, as timed BGR frames."""
+"""Reads video files and folders of frames as BGR frames with their times."""
 
 import functools
 import itertools
@@ -29,19 +29,20 @@ VIDEO_SUFFIXES = frozenset({
 })  # fmt: skip
 # Containers round their timestamps to milliseconds.
 _TIME_TOLERANCE = 1e-3
-# A sample has frames this many seconds apart: throughout a short recording, and in a few bursts of a long one.
+# The frames of a sample are `_SAMPLE_STEP` seconds apart. A recording of up to `_SAMPLED_WHOLE` seconds is sampled
+# throughout, and a longer one in a few short bursts.
 _SAMPLE_STEP, _SAMPLED_WHOLE, _BURSTS, _BURST_SECONDS = 0.2, 30, 16, 0.7
 
 
 class VideoInfo(NamedTuple):
-    size: tuple[int, int]  # width and height, as a player shows it
-    stored_size: tuple[int, int]  # upright too; it differs if the pixels are not square
-    fps: float | None  # None for a frame folder
-    seconds: float | None  # by its header, which may count sound, or say nothing
+    size: tuple[int, int]  # This is the width and height at which a player shows the video.
+    stored_size: tuple[int, int]  # This is also upright, and differs from `size` if the pixels are not square.
+    fps: float | None  # This is None for a folder of frames.
+    seconds: float | None  # This comes from the header, which may count the sound or state no length.
 
 
 class Span(NamedTuple):
-    """A stretch of a recording in seconds, with its start and without its end."""
+    """A span is a stretch of a recording, in seconds. It includes its start and excludes its end."""
 
     start: float = 0.0
     end: float = math.inf
@@ -57,12 +58,12 @@ class Span(NamedTuple):
 
 
 def frame_files(folder: Path) -> list[Path]:
-    """The images in a folder, in numeric order: `2.png` comes before `10.png`."""
+    """Returns the images in a folder in numeric order, so that `2.png` comes before `10.png`."""
     return _frame_files(folder, _version(folder))
 
 
 def check_frame_files(folder: Path, span: Span, folder_fps: float) -> None:
-    """That each in `span` starts as an image does."""
+    """Checks that each frame file in `span` starts with the signature of an image format."""
     for file in frame_files(folder)[span.indices(frame_times(folder, folder_fps))]:
         if not cv2.haveImageReader(str(file)):
             raise UserError(f"{file} cannot be read as an image")
@@ -73,7 +74,10 @@ def probe(path: Path) -> VideoInfo:
 
 
 def timed_pictures(path: Path, span: Span, folder_fps: float, square: bool = True) -> Iterator[tuple[float, Picture]]:
-    """Each frame in `span`, with its time in seconds. Without `square`, pixels stay as they are stored."""
+    """Yields the time in seconds and the picture of each frame in `span`.
+
+    If `square` is false, the pixels stay as they are stored, and are not stretched to be square.
+    """
     if path.is_dir():
         times = frame_times(path, folder_fps)
         for time, file in zip(times[span.indices(times)], frame_files(path)[span.indices(times)], strict=True):
@@ -89,7 +93,7 @@ def timed_frames(path: Path, span: Span, folder_fps: float) -> Iterator[tuple[fl
 
 
 def sample_frames(path: Path, span: Span, folder_fps: float) -> Iterator[tuple[float, np.ndarray]]:
-    """At most 150, from all over the span, and most of them shortly after another."""
+    """Yields at most 150 frames from all over the span. Most of them come shortly after the previous one."""
     end = min(span.end, seconds_of(path, folder_fps) or math.inf)
     if _SAMPLED_WHOLE < end - span.start < math.inf:
         starts = np.linspace(span.start, end, 2 * _BURSTS + 1)[1::2].tolist()
@@ -105,17 +109,20 @@ def sample_frames(path: Path, span: Span, folder_fps: float) -> Iterator[tuple[f
 
 
 def seconds_of(path: Path, folder_fps: float) -> float | None:
-    """Roughly, without reading it through."""
+    """Returns the approximate length of a recording in seconds, without reading it through."""
     return len(frame_files(path)) / folder_fps if path.is_dir() else probe(path).seconds
 
 
 def frame_times(path: Path, folder_fps: float) -> np.ndarray:
-    """For a video this means reading it through, once."""
+    """Returns the time of every frame. A video has to be read through for this, so the result is cached."""
     return _frame_times(path, folder_fps, _version(path))
 
 
 def _version(path: Path) -> tuple[int, ...]:
-    """Many clips may be spans of one long recording, so what is known of it is kept until it changes."""
+    """Returns a cache key that changes when the file does.
+
+    Many clips may be spans of one long recording, so what is known about it is cached until it changes.
+    """
     if not path.exists():
         raise UserError(f"{path} does not exist")
     state = path.stat()

@@ -1,4 +1,4 @@
-"""A video file as a player shows it: upright, with square pixels, and on the player's clock."""
+"""Reads a video file as a player shows it: upright, with square pixels, and with the times on the player's clock."""
 
 import functools
 import itertools
@@ -17,16 +17,18 @@ from consign_jax.files.containers import missing_bytes
 from consign_jax.progress import log
 from consign_jax.types import DEFAULT_FPS
 
-# Makes a BGR image. That costs more than decoding does, and many frames are never looked at.
+# A picture is a function that makes a frame's BGR image on demand. Making it costs more than decoding does, and many
+# frames are never looked at.
 Picture = Callable[[], np.ndarray]
 
 MAX_FRAME_SIDE = 8192
-# Above this, a stated rate is the resolution of the file's clock.
+# A stated frame rate this high is really the resolution of the file's clock.
 _FASTEST = 500
 _MEASURED_FRAMES = 300
-# Scalers leave pixels that are this close to square.
+# Scalers leave pixels slightly oblong, so pixels this close to square are treated as square.
 _SQUARE_ENOUGH = 0.02
-# In seconds: how far before its target each attempt seeks; the most picture that may be lost in one place.
+# Each attempt to seek aims one of `_SEEK_MARGINS` seconds before its target. At most `_MOST_LOST` seconds of picture
+# may be lost in one place.
 _SEEK_MARGINS, _MOST_LOST = (0, 2, 20), 0.5
 _TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 
@@ -37,7 +39,7 @@ def check_frame_size(path: Path, width: int, height: int) -> None:
 
 
 def describe(path: Path) -> tuple[tuple[int, int], tuple[int, int], float | None, float | None]:
-    """The size that it is shown at, the size that it is stored at, its rate, and roughly its seconds."""
+    """Returns the size that the video is shown at, its stored size, its frame rate, and its approximate seconds."""
     with _opened(path, threads=False) as video:
         _, frame = next(video.frames(0))
         stored, shown = (frame.width, frame.height), (video.shown_width(frame), frame.height)
@@ -47,7 +49,10 @@ def describe(path: Path) -> tuple[tuple[int, int], tuple[int, int], float | None
 
 
 def timed_pictures(path: Path, start: float, square: bool) -> Generator[tuple[float, Picture], None, None]:
-    """From no later than `start` to the end. Without `square`, pixels stay as they are stored."""
+    """Yields the time and picture of each frame, from no later than `start` to the end of the video.
+
+    If `square` is false, the pixels stay as they are stored, and are not stretched to be square.
+    """
     for margin in (*(margin for margin in _SEEK_MARGINS if margin < start), start):
         with _opened(path) as video:
             frames = video.frames(start - margin)
@@ -83,7 +88,7 @@ class _Video:
         return cv2.rotate(bgr, _TURNS[_turns(frame)]) if _turns(frame) else bgr
 
     def frames(self, start: float) -> Iterator[tuple[float, Any]]:
-        """Their times always rise. After a seek that fails there are none."""
+        """Yields the decoded frames with their times, which always rise. A failed seek to `start` yields nothing."""
         if start:
             try:
                 self.container.seek(int((start + self._origin) / self.stream.time_base), stream=self.stream)
@@ -106,7 +111,11 @@ class _Video:
             self._check_end(time + self._origin + max(self._interval, float((frame.duration or 0) * frame.time_base)))
 
     def _decoded(self, sought: bool) -> Iterator[Any]:
-        """A file may begin amid frames that need earlier ones, so faults count only after the first good frame."""
+        """Yields the decoded frames, and reports damage among them.
+
+        A file may begin with frames that depend on missing earlier ones, so faults count only after the first good
+        frame.
+        """
         packets = self.container.demux(self.stream)
         if sought:
             packets = itertools.dropwhile(lambda packet: not packet.is_keyframe, packets)
@@ -126,7 +135,10 @@ class _Video:
                 yield frame
 
     def _check_end(self, end: float) -> None:
-        """Matroska passes over what it cannot parse, such as the zeros that a broken download leaves."""
+        """Raises UserError if the picture ends well before the duration that the file states.
+
+        Matroska's reader silently skips what it cannot parse, such as the zeros that a broken download leaves.
+        """
         with suppress(ValueError):
             hours, minutes, seconds = map(float, self.stream.metadata.get("DURATION", "").split(":"))
             stated = min(3600 * hours + 60 * minutes + seconds, (self.container.duration or 0) / av.time_base)
@@ -152,7 +164,7 @@ def _opened(path: Path, threads: bool = True) -> Iterator[_Video]:
 
 
 def _measured_rate(path: Path) -> float | None:
-    """To the nearest whole number, so that uneven recordings of one camera agree."""
+    """Measures the frame rate to the nearest whole number, so that uneven recordings from one camera agree."""
     with _opened(path) as video:
         times = [time for time, _ in itertools.islice(video.frames(0), _MEASURED_FRAMES)]
     return min(_FASTEST, max(1, round((len(times) - 1) / (times[-1] - times[0])))) if times[1:] else None

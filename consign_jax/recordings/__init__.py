@@ -1,1 +1,1 @@
-"""The one way from a file or a camera to frames, keypoints and flow at a model's rate and size."""
+"""Turns a file or a camera into frames, keypoints and flow at a model's rate and size. All input goes through here."""

@@ -1,7 +1,8 @@
-"""Optical flow, as the cache stores it.
+"""Computes optical flow, and encodes it as the cache stores it.
 
-A value is the signed square root of a displacement per frame, on a frame that spans -1 to 1, rounded to a byte. That
-keeps small motions precise and stillness at exactly zero. PNG loses nothing more.
+Each value is the signed square root of a displacement per frame, rounded to a byte. Displacements are measured on a
+frame that spans -1 to 1. This keeps small motions precise and stillness at exactly zero. The bytes are stored as PNG,
+which is lossless.
 """
 
 import math
@@ -19,9 +20,10 @@ _SMALLEST_SIDE = 64
 
 
 def encoded_flow(frames: Iterable[tuple[int, np.ndarray]], method: FlowMethod) -> Iterator[bytes]:
-    """The motion from each BGR frame to the next. The last repeats the one before, and a lone frame has none.
+    """Yields the encoded motion from each BGR frame to the next.
 
-    Frames come with their numbers in the source. One that a higher frame rate repeats shares out its motion.
+    The last frame repeats the motion of the one before it, and a lone frame has zero motion. Each frame comes with its
+    number in the source. If a higher frame rate repeats a frame, its motion is divided among the repeats.
     """
     held, number, repeats, encoded = None, -1, 0, None
     for next_number, frame in frames:
@@ -42,7 +44,7 @@ def stored_side(frame_size: tuple[int, ...]) -> int:
 
 
 def decode_flow(data: bytes) -> np.ndarray:
-    """`[H, W, 2]` bytes, for x and y."""
+    """Returns the stored flow as `[H, W, 2]` bytes, with x and y on the last axis."""
     planes = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_GRAYSCALE)
     assert planes is not None
     return np.stack(np.split(planes, 2), -1)
@@ -55,7 +57,7 @@ def _estimate(first: np.ndarray, second: np.ndarray, method: FlowMethod) -> np.n
 
 
 def _encode(pixels: np.ndarray) -> bytes:
-    """At half the size: none of the methods resolves finer motion."""
+    """Encodes a flow field as a PNG at half its size, because none of the methods resolves finer motion."""
     half = len(pixels) // 2
     motion = cv2.resize(pixels, (half, half), interpolation=cv2.INTER_AREA).clip(-half, half) / half
     levels = np.rint(FLOW_LEVELS * np.sign(motion) * np.sqrt(np.abs(motion))) + FLOW_LEVELS

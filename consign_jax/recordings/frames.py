@@ -1,4 +1,4 @@
-"""A recording of any length, or a live one, as a model's frames. Only a few are held at a time."""
+"""Turns a live recording, or one of any length, into a model's frames. Only a few frames are in memory at a time."""
 
 import itertools
 import math
@@ -21,29 +21,29 @@ MAX_GAP_SECONDS = 600
 # Arrays are worked on for this many frames at once, unless the recording is live.
 _FRAMES_AT_ONCE = 64
 
-# From a time, a BGR image and the part of it that a model sees, to keypoints in the image's pixels.
+# A tracker takes a time, a BGR image and the part of it that a model sees. It returns keypoints in image pixels.
 Track = Callable[[float, np.ndarray, Region | None], np.ndarray]
 
 
 class Moment(NamedTuple):
-    """A frame of the source."""
+    """A moment is one frame of the source, before it is brought to the model's rate and size."""
 
     time: float
     picture: Picture | None = None
-    keypoints: np.ndarray | None = None  # a row as the source has it
+    keypoints: np.ndarray | None = None  # This is one row, in the source's own shape and units.
     features: np.ndarray | None = None
-    region: Region | None = None  # that the model must see; by default the centre
+    region: Region | None = None  # The model must see this part of the frame. By default it sees the centre.
 
 
 class Recording(NamedTuple):
     moments: Iterable[Moment]
-    size: tuple[int, int]  # of the frame that keypoints lie in
-    to_pixels: Callable[[np.ndarray], np.ndarray] = layouts.positions  # from rows of keypoints
+    size: tuple[int, int]  # This is the size of the frame that the keypoints lie in.
+    to_pixels: Callable[[np.ndarray], np.ndarray] = layouts.positions  # This converts rows of keypoints to pixels.
     is_live: bool = False
 
 
 class Frame(NamedTuple):
-    """A frame at the model's rate. Its fields are those of a Record, but `joints` need not be centred yet."""
+    """Holds one frame at the model's rate. Its fields match a Record's, but `joints` need not be centred yet."""
 
     time: float
     stored: bytes | None = None
@@ -54,9 +54,9 @@ class Frame(NamedTuple):
 
 
 class _Kept(NamedTuple):
-    number: int  # in the source, so a frame that a higher rate repeats has the same
+    number: int  # This is the frame's number in the source, so the repeats of a frame at a higher rate share it.
     moment: Moment
-    image: np.ndarray | None  # at the stored size; or small, if it was read only to be tracked
+    image: np.ndarray | None  # It has the stored size, or is small if it was read only for tracking.
 
 
 def model_frames(recording: Recording, settings: Preprocessing, track: Track | None = None) -> Iterator[Frame]:
@@ -75,12 +75,15 @@ def model_frames(recording: Recording, settings: Preprocessing, track: Track | N
 
 
 def kept_moments(recording: Recording, fps: float) -> Iterator[Moment]:
-    """Those that `model_frames` takes, without their pictures."""
+    """Yields the moments that `model_frames` would use, without their pictures."""
     return (moment._replace(picture=None) for _, moment in resample(_in_order(recording.moments), fps))
 
 
 def placed_keypoints(moments: Sequence[Moment], recording: Recording, settings: Preprocessing) -> np.ndarray:
-    """In their own layout. The model's frame spans -1 to 1 in y, and all axes have that unit."""
+    """Returns the moments' keypoints in their own layout, relative to the part of the frame that the model sees.
+
+    That part spans -1 to 1 in y, and the other axes have the same unit.
+    """
     box = Box.fitting(recording.size, settings.aspect, moments[0].region)
     return box.place(recording.to_pixels(np.array([moment.keypoints for moment in moments])))
 
@@ -126,7 +129,10 @@ def _in_order(moments: Iterable[Moment]) -> Iterator[tuple[float, tuple[int, Mom
 def _measured(
     part: Sequence[_Kept], recording: Recording, settings: Preprocessing, meter: MotionMeter
 ) -> tuple[Iterable[np.ndarray | None], Iterable[np.ndarray | None], Iterable[float]]:
-    """The frames' points, joints and motion. Features have no known scale, so on their own they are never still."""
+    """Returns the frames' points, joints and motion.
+
+    Features have no known scale, so frames that have only features never count as still.
+    """
     first, nothing = part[0].moment, itertools.repeat(None)
     images = [np.asarray(x.image) for x in part] if part[0].image is not None else None
     if first.keypoints is not None:

@@ -1,4 +1,4 @@
-"""Which part of a frame a model sees. Pixels and keypoints go through the same box."""
+"""Decides which part of a frame a model sees. Pixels and keypoints are cropped to the same box."""
 
 import functools
 from collections.abc import Iterable, Iterator
@@ -13,14 +13,14 @@ from consign_jax.recordings.flow import encoded_flow
 from consign_jax.recordings.jpeg import encode_frame
 from consign_jax.types import AnyArray
 
-# Around the signer's keypoints, as a share of their extent.
+# This margin is left around the signer's keypoints, as a share of their extent.
 _MARGIN = 0.15
-# The size of an image that a model does not read, and that only shows whether anything moves.
+# An image gets this size if the model does not read it, and it only serves to show whether anything moves.
 _GLIMPSE = (64, 64)
 
 
 class Region(NamedTuple):
-    """A part of the frame that must be seen, in shares of its width and height."""
+    """A region is a part of the frame that the model must see, in shares of the frame's width and height."""
 
     left: float
     top: float
@@ -35,13 +35,13 @@ class Region(NamedTuple):
         return cls(left / size[0], top / size[1], (left + width) / size[0], (top + height) / size[1])
 
     def pixels(self, size: tuple[int, int]) -> tuple[slice, slice]:
-        """Its rows and columns in a frame of that size."""
+        """Returns the region's rows and columns in a frame of that size."""
         left, top, right, bottom = (np.clip(self, 0, 1) * (size * 2)).round().astype(int).tolist()
         return slice(top, max(bottom, top + 1)), slice(left, max(right, left + 1))
 
     @classmethod
     def around(cls, points: np.ndarray) -> "Region":
-        """`points` are `[N, 2]`, in shares of the frame."""
+        """Returns the region around `points`, with a margin. The points are `[N, 2]`, in shares of the frame."""
         if not len(points):
             raise UserError("no signer was found to crop to; give the box as --crop LEFT,TOP,WIDTH,HEIGHT")
         low, high = np.percentile(points, [0.5, 99.5], axis=0)
@@ -49,7 +49,7 @@ class Region(NamedTuple):
 
 
 class Box(NamedTuple):
-    """In pixels."""
+    """A box is the rectangle that is cut from a frame. Its centre and size are in pixels."""
 
     centre: tuple[float, float]
     size: tuple[int, int]
@@ -57,7 +57,10 @@ class Box(NamedTuple):
     @classmethod
     @functools.lru_cache(maxsize=64)
     def fitting(cls, frame: tuple[int, int], aspect: float, region: Region | None = None) -> "Box":
-        """The smallest box of that aspect around `region`, as far as the frame allows; with none, the largest."""
+        """Returns the smallest box of that aspect ratio around `region`, as far as the frame allows.
+
+        Without a region, it returns the largest such box, at the centre of the frame.
+        """
         left, top, right, bottom = np.multiply(region or (0, 0, 1, 1), frame * 2).tolist()
         wide, high = max(right - left, (bottom - top) * aspect), max(bottom - top, (right - left) / aspect)
         size = (
@@ -73,7 +76,7 @@ class Box(NamedTuple):
         return image[top : top + self.size[1], left : left + self.size[0]]
 
     def place(self, points: AnyArray) -> AnyArray:
-        """The box spans -1 to 1 in y, and all axes have that unit."""
+        """Converts pixels to the box's coordinates, in which y spans -1 to 1 and all axes have the same unit."""
         return (points - np.array([*self.centre, 0], np.float32)) / (self.size[1] / 2)
 
 
@@ -83,5 +86,5 @@ def fit_image(image: np.ndarray, settings: Preprocessing, region: Region | None 
 
 
 def stored_images(fitted: Iterable[tuple[int, np.ndarray]], settings: Preprocessing) -> Iterator[bytes]:
-    """From BGR images, each with its number in the source."""
+    """Encodes BGR images for the cache, as optical flow or as JPEG. Each image comes with its number in the source."""
     return encoded_flow(fitted, settings.flow) if settings.flow else (encode_frame(image) for _, image in fitted)

@@ -1,4 +1,4 @@
-"""Frames as the cache stores them: JPEG, with chroma at half the height and width."""
+"""Encodes and decodes frames as the cache stores them: as JPEG, with chroma at half the height and width."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -21,7 +21,10 @@ def decode_frame(data: bytes) -> np.ndarray:
 
 
 def decode_planes(frames: Iterable[bytes]) -> Iterator[list[np.ndarray]]:
-    """Each frame's luma and two chromas. They are half the bytes of RGB, and the device does the rest of the work."""
+    """Yields each frame's luma plane and two chroma planes.
+
+    They take half as many bytes as RGB, and the conversion to RGB is left to the device.
+    """
     decoder = av.CodecContext.create("mjpeg", "r")
     decoder.thread_count = 1
     for data in frames:

@@ -1,4 +1,4 @@
-"""From keypoints as a file or a camera gives them to pixels, in the layout that a model reads."""
+"""Converts the keypoints that a file or a camera gives to pixels, in the layout that a model reads."""
 
 from collections.abc import Callable
 
@@ -9,12 +9,12 @@ from consign_jax.files.keypoints import as_holistic, as_points, converted_count
 from consign_jax.recordings import layouts
 from consign_jax.types import HOLISTIC, TWO_HANDS, WHOLEBODY
 
-# A frame that is no larger than this is itself in shares, or in another unit of the user's.
+# If a frame's shorter side is no larger than this, its size is not in pixels but in shares or the user's own unit.
 _SMALLEST_FRAME = 8
 
 
 def are_shares(points: np.ndarray) -> bool:
-    """Whether `layouts.positions` run from 0 to 1 over the frame, as MediaPipe's own do."""
+    """Returns whether points from `layouts.positions` run from 0 to 1 across the frame, as MediaPipe's own do."""
     found = points[np.isfinite(points[..., 0])][:, :2]
     return bool(len(found) and np.median(np.abs(found)) < 1.5)
 
@@ -22,9 +22,11 @@ def are_shares(points: np.ndarray) -> bool:
 def pixel_reader(
     sample: np.ndarray, settings: Preprocessing, frame: tuple[int, int], stretch: np.ndarray, remedy: str | None
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """For rows like those of the `sample`, which lie in `frame`. The result's x and y are multiplied by `stretch`.
+    """Returns a function that converts rows of keypoints like those in `sample` to pixels.
 
-    A ValueError says what is wrong with them. With no `remedy` to offer, they may lie outside the frame.
+    The keypoints lie in a frame of size `frame`, and the function multiplies their x and y by `stretch`. If the sample
+    does not fit, a ValueError says why. `remedy` is the advice to give if most points lie outside the frame. If it is
+    None, such points are allowed.
     """
     count, expected = sample.shape[1], settings.keypoint_count
     only_hands = expected == TWO_HANDS and converted_count(count) in (HOLISTIC, WHOLEBODY)

@@ -1,4 +1,4 @@
-"""Keypoints from images, by MediaPipe Holistic. It runs on this machine and sends nothing."""
+"""Extracts keypoints from images with MediaPipe Holistic, which runs on this machine and sends nothing."""
 
 import importlib.metadata
 from pathlib import Path
@@ -46,7 +46,7 @@ def load_bundle(data: DataConfig) -> bytes:
 
 
 class Landmarker:
-    """Gives each BGR frame of one recording its keypoints. It tracks from frame to frame, so each needs its own."""
+    """Finds the keypoints in each BGR frame. It tracks from frame to frame, so each recording needs a new one."""
 
     def __init__(self, bundle: bytes) -> None:
         from mediapipe.tasks.python import BaseOptions, vision
@@ -59,7 +59,7 @@ class Landmarker:
     def __call__(self, time: float, frame: np.ndarray) -> np.ndarray:
         from mediapipe import Image, ImageFormat
 
-        # MediaPipe fails for good if the size changes.
+        # MediaPipe fails permanently if the frame size changes, so every frame gets the size of the first.
         self._size = self._size or (frame.shape[1], frame.shape[0])
         self._milliseconds = max(self._milliseconds + 1, round(1000 * time))
         image = Image(ImageFormat.SRGB, cv2.cvtColor(cv2.resize(frame, self._size), cv2.COLOR_BGR2RGB))
@@ -70,7 +70,7 @@ class Landmarker:
 
 
 def _as_row(result: Any, size: tuple[int, int]) -> np.ndarray:
-    """In pixels. MediaPipe measures depth in frame widths."""
+    """Returns MediaPipe's result as one row of points in pixels. MediaPipe measures depth in frame widths."""
     row = np.full((HOLISTIC, 3), np.nan, np.float32)
     for part, first, count in _PARTS:
         if found := getattr(result, f"{part}_landmarks"):

@@ -1,4 +1,4 @@
-"""Keypoint layouts, mapped to the heatmap channels and to the skeleton behind the 443 features."""
+"""Maps each keypoint layout to the heatmap channels, and to the skeleton from which the 443 features are computed."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,12 +7,12 @@ import numpy as np
 
 from consign_jax.types import HOLISTIC, TWO_HANDS, WHOLEBODY, AnyArray
 
-_LOW_DETECTION = 70  # percent of frames
+_LOW_DETECTION = 70  # This is a percentage of frames.
 _ABSENT = -1
 _HOLISTIC_FACE, _HOLISTIC_HANDS = 33, range(501, 543)
 _WHOLEBODY_HANDS = range(91, 133)
 
-# The 64 joints: MediaPipe Pose's landmarks 1 to 22, the left hand, the right hand.
+# The 64 joints are MediaPipe Pose's landmarks 1 to 22, then the left hand, and then the right hand.
 _JOINTS = {
     HOLISTIC: [*range(1, 23), *_HOLISTIC_HANDS],
     # Eye corners and mouth corners come from the face, and knuckles from the hands.
@@ -21,7 +21,7 @@ _JOINTS = {
 }  # fmt: skip
 _SHOULDERS = (10, 11)
 
-# The 79 channels: face outline, hands, mouth, upper body. Each is the midpoint of a pair of points.
+# The 79 channels cover the face outline, hands, mouth and upper body. Each is the midpoint of a pair of points.
 _MESH_OUTLINE = (127, (132, 58), 150, 400, (397, 288), 454, 63, 107, 334, (168, 6), 4, 2, 33, 133, 362, 263)
 _MESH_MOUTH = (61, 37, 267, 291, 314, 84, 78, 13, 308, 14)
 
@@ -42,9 +42,9 @@ _CHANNELS = {
 
 
 def positions(keypoints: AnyArray) -> AnyArray:
-    """`[T, K, 3]` float32 x, y and depth, with NaN for all that is unknown.
+    """Returns the keypoints' x, y and depth as `[T, K, 3]` float32, with NaN for every value that is unknown.
 
-    Like the next four, it takes NumPy or JAX arrays, since an exported model runs it too.
+    This function and the next four take NumPy or JAX arrays, because an exported model runs them too.
     """
     xp, values = keypoints.__array_namespace__(), keypoints.astype(np.float32)
     flat, depth = values[..., :2], xp.full_like(values[..., :1], np.nan)
@@ -59,7 +59,7 @@ def positions(keypoints: AnyArray) -> AnyArray:
 
 
 def heatmap_points(points: AnyArray) -> AnyArray:
-    """`[T, C, 2]`: the 79 channels of a whole-body layout, or else every point."""
+    """Returns `[T, C, 2]` heatmap points: the 79 channels for a whole-body layout, and every point for any other."""
     channels = _CHANNELS.get(points.shape[1])
     return points[..., :2] if channels is None else points[:, channels, :2].mean(2)
 
@@ -69,13 +69,16 @@ def joints(points: AnyArray) -> AnyArray:
 
 
 def skeleton_of(points: AnyArray) -> AnyArray:
-    """`[T, 64, 3]` for a known layout, or else every point."""
+    """Returns the `[T, 64, 3]` skeleton for a known layout, and every point for any other."""
     xp, index = points.__array_namespace__(), _JOINTS.get(points.shape[1])
     return points if index is None else xp.where(np.equal(index, _ABSENT)[:, None], np.nan, points[:, np.array(index)])
 
 
 def centred(skeleton: AnyArray, layout: int | None) -> AnyArray:
-    """Where there are shoulders, they set origin and unit. So a part of the result can be centred again."""
+    """Moves the origin to between the shoulders, and makes their distance the unit. Without shoulders, nothing changes.
+
+    The shoulders alone set the origin and the unit, so a part of the result can be centred again.
+    """
     if layout not in _JOINTS:
         return skeleton
     xp = skeleton.__array_namespace__()
@@ -86,17 +89,18 @@ def centred(skeleton: AnyArray, layout: int | None) -> AnyArray:
     )
     width = xp.nanmedian(xp.linalg.norm(shoulders[:, 0] - shoulders[:, 1], axis=-1))
     origin = xp.pad(xp.nanmedian(shoulders.mean(1), axis=0), (0, 1))
-    # Shoulders come to about half a frame's height apart, so that augmentation means the same with or without.
+    # The shoulders end up about half a frame's height apart, so augmentation has the same scale in clips with and
+    # without shoulders.
     return (skeleton - origin) / xp.maximum(width, 0.05)
 
 
 def hands_of(skeleton: np.ndarray, layout: int | None) -> np.ndarray | None:
-    """`[T, 2, 21, 3]`, or None for a plain set of points."""
+    """Returns the two hands as `[T, 2, 21, 3]`, or None for a plain set of points."""
     return skeleton[:, -TWO_HANDS:].reshape(len(skeleton), 2, -1, 3) if layout in _JOINTS else None
 
 
 def detected_frames(mapped_joints: np.ndarray | None, layout: int | None) -> dict[str, int]:
-    """In how many frames each part of the signer was found."""
+    """Returns, for each part of the signer, the number of frames in which it was found."""
     if mapped_joints is None:
         return {}
     found = np.isfinite(mapped_joints[..., 0])
@@ -109,7 +113,7 @@ def detected_frames(mapped_joints: np.ndarray | None, layout: int | None) -> dic
 
 
 def detection_rates(clips: Sequence[tuple[int, Mapping[str, int]]]) -> dict[str, float]:
-    """In percent, from each clip's length and `detected_frames`."""
+    """Returns the percentage of frames in which each part was found, given each clip's length and `detected_frames`."""
     totals: Counter[str] = Counter()
     for _, detected in clips:
         totals.update(detected)
@@ -118,12 +122,12 @@ def detection_rates(clips: Sequence[tuple[int, Mapping[str, int]]]) -> dict[str,
 
 
 def shows_nobody(detected: Mapping[str, int]) -> bool:
-    """From a clip's `detected_frames`."""
+    """Returns whether a clip's `detected_frames` show no hand in any frame, or no point for a plain set of points."""
     return detected.get("any_hand", detected.get("points")) == 0
 
 
 def low_detection(rates: Mapping[str, float]) -> list[str]:
-    """Warnings. One hand alone may well be out of sight, so it is not judged."""
+    """Returns a warning for each part that is found too rarely. One hand may be out of sight, so it is not judged."""
     return [
         f"low keypoint detection rate: {name.replace('_', ' ')} found in {rate:g}% of frames"
         for name, rate in rates.items()

@@ -1,4 +1,4 @@
-"""Images from a camera or a program, as a recording."""
+"""Turns the images from a camera or a program into a recording."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -24,9 +24,10 @@ def live_recording(
     settings: Preprocessing,
     frame_size: tuple[int, int] | None = None,
 ) -> Recording | None:
-    """`frames` are RGB images, or pairs of a time in seconds and an image. Returns None if they are empty.
+    """Returns a recording of live frames and keypoints, or None if `frames` is empty.
 
-    With no `frames`, the keypoints lie in a frame of `frame_size`.
+    `frames` are RGB images, or pairs of a time in seconds and an image. If `frames` is None, the keypoints lie in a
+    frame of `frame_size`.
     """
     size = frame_size or settings.frame_size
     if frames is not None:

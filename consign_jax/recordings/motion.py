@@ -1,7 +1,8 @@
-"""How much a signer moves in each frame, and the bouts of signing between rests.
+"""Measures how much a signer moves in each frame, and finds the bouts of signing between rests.
 
-A frame is compared with an earlier one, which is replaced when something has moved, or when it is half a second old.
-So jitter never adds up to motion, slow motion does, and the measure hardly depends on the frame rate.
+Each frame is compared with an earlier reference frame, which is replaced when something has moved, or when it is half a
+second old. As a result, jitter never adds up to motion, slow movement does, and the measure hardly depends on the frame
+rate.
 """
 
 import itertools
@@ -15,21 +16,24 @@ import numpy as np
 
 from consign_jax.recordings import layouts
 
-# The measure's value from which something has moved.
+# A motion of at least this value means that something has moved.
 MOVING = 1.0
-# Its values for a frame whose keypoints have no hands: the second if the picture moves all the same.
+# A frame whose keypoints have no hands gets the motion `NO_HANDS`, or `HANDS_LOST` if its picture still moves.
 NO_HANDS, HANDS_LOST = -1.0, -0.5
-# In seconds: the longest stillness that is always a hold, and how much of a rest stays beside the signing.
+# Stillness of up to `USUAL_HOLD` seconds always counts as a held sign, and not as a rest. `REST_MARGIN` seconds of a
+# rest are kept on each side of the signing.
 USUAL_HOLD, REST_MARGIN = 3.0, 0.2
 
 _REFERENCE_SECONDS = 0.5
 # A tracker may lose the hands for seconds in the middle of signing, so such frames count less towards a rest.
 _LOST_WEIGHT = 0.4
-# In a picture, motion is a share of a thumbnail's pixels that change by some levels: more of them, if it is noisy.
+# A picture has moved if `_CHANGED_SHARE` of its thumbnail's pixels have changed. The number of levels by which a pixel
+# must change grows with the picture's noise, within the range `_CHANGED_LEVELS`.
 _THUMBNAIL, _CHANGED_SHARE, _CHANGED_LEVELS, _NOISE_FACTOR = (32, 32), 0.002, (8, 24), 5
-# In keypoints, it is a hand that goes this far in half frames; or a finger or a lone point, twice as far.
+# Keypoints have moved if a hand goes this far, in units of half the frame's height. A finger or a lone point must go
+# twice as far.
 _HAND_DISTANCE = 0.03
-# Even on a frozen picture, a tracker may flicker between two answers.
+# Keypoints are smoothed, because a tracker may flicker between two answers even on a frozen picture.
 _SMOOTHING_SECONDS = 0.1
 
 
@@ -42,7 +46,7 @@ Item = TypeVar("Item", bound=_Measured)
 
 
 def changed_pixels(before: np.ndarray, now: np.ndarray) -> np.ndarray:
-    """Of two small BGR images, apart from noise and from a change in the light."""
+    """Returns a mask of the pixels that differ between two small BGR images, ignoring noise and a change of light."""
     change = now.astype(np.int16) - before
     change -= _middle(change[..., 1])
     blue, green, red = np.abs(change).transpose(2, 0, 1)
@@ -58,7 +62,11 @@ class MotionMeter:
         self._age = self._absent = 0
 
     def __call__(self, images: Sequence[np.ndarray] | None, skeletons: np.ndarray | None) -> list[float]:
-        """For the next frames. Pictures decide if there are any, but never where keypoints find no hands."""
+        """Returns the motion of each of the next frames.
+
+        It is measured on the images if there are any, and otherwise on the skeletons. A frame whose skeleton has no
+        hands always gets `NO_HANDS` or `HANDS_LOST`.
+        """
         if skeletons is None:
             return list(map(self._of_picture, images or ()))
         places = self._places(skeletons)
@@ -68,7 +76,10 @@ class MotionMeter:
         return np.where(has_hands, motion, without_hands).tolist()
 
     def _places(self, skeletons: np.ndarray) -> np.ndarray:
-        """`[T, N]` complex numbers, in units of the distance that is motion. Means of points have less jitter."""
+        """Returns the positions to watch as `[T, N]` complex numbers, scaled so that a distance of 1 is motion.
+
+        Hands and fingers are represented by the means of their points, which have less jitter.
+        """
         hands = layouts.hands_of(skeletons, self._layout)
         points = (skeletons if hands is None else hands) / _HAND_DISTANCE
         points = points[..., 0] + 1j * points[..., 1]
@@ -87,7 +98,10 @@ class MotionMeter:
         return motion
 
     def _of_places(self, places: np.ndarray, has_hands: bool) -> float:
-        """A point that is lost keeps its last place. Hands that come into view have moved."""
+        """Returns the motion of one frame's positions.
+
+        A point that is lost keeps its last position. Hands that come into view count as having moved.
+        """
         now = self._smoothed = _first_known(places + self._smoothing * (self._smoothed - places), places)
         motion = float(np.fmax.reduce(np.abs(now - self._reference), initial=0))
         motion = max(motion, MOVING * (has_hands and self._absent > self._oldest / 2))
@@ -96,7 +110,7 @@ class MotionMeter:
         return motion
 
     def _renews(self, motion: float) -> bool:
-        """Whether this frame becomes the one that the next are compared with."""
+        """Returns whether this frame becomes the reference that the next frames are compared with."""
         self._age = 0 if motion >= MOVING else (self._age + 1) % self._oldest
         return not self._age
 
@@ -110,10 +124,10 @@ def _middle(values: np.ndarray) -> int:
 
 
 class Activity(NamedTuple):
-    """A clip's motion in brief."""
+    """Summarises the motion of a clip."""
 
     peak: float = MOVING
-    longest_stillness: int = 0  # frames
+    longest_stillness: int = 0  # This is a number of frames.
 
     @classmethod
     def of(cls, motion: np.ndarray) -> "Activity":
@@ -122,14 +136,17 @@ class Activity(NamedTuple):
 
 
 class Stillness(NamedTuple):
-    """What a model takes for a rest: motion below `least_motion`, for longer than `longest_hold` seconds."""
+    """Defines a rest for a model: it is motion below `least_motion` for longer than `longest_hold` seconds."""
 
     least_motion: float = MOVING
     longest_hold: float = USUAL_HOLD
 
     @classmethod
     def learnt(cls, clips: Sequence[Activity], fps: float) -> "Stillness":
-        """A corpus may have long pauses in its clips, signs that do not move, or keypoints with no hands at all."""
+        """Returns the thresholds that suit the clips of a corpus.
+
+        A corpus may have long pauses in its clips, signs that do not move, or keypoints with no hands at all.
+        """
         peaks = np.array([clip.peak for clip in clips])
         if (peaks < 0).mean() > 0.5:
             return cls(NO_HANDS)
@@ -142,7 +159,10 @@ class Stillness(NamedTuple):
         return clip.peak >= self.least_motion and clip.longest_stillness <= self.longest_hold * fps
 
     def bouts(self, frames: Iterable[Item], fps: float, live: bool = False) -> Iterator[tuple[bool, Iterator[Item]]]:
-        """Runs of frames, each with whether it is signing. `live` holds no frame back once signing has begun."""
+        """Splits the frames into runs of signing and of rest, and yields `(is_signing, run)` for each.
+
+        If `live` is set, no frame is held back once signing has begun.
+        """
         marked = self._marked(frames, self.longest_hold * fps, max(1, round(REST_MARGIN * fps)), live)
         return ((signing, (x for _, x in run)) for signing, run in itertools.groupby(marked, lambda pair: pair[0]))
 

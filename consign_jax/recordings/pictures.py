@@ -1,4 +1,4 @@
-"""The pictures of a recording, from a file or from memory."""
+"""Reads the pictures of a recording from a file or from memory."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ _SAMPLES, _SAMPLE_SECONDS = 150, 0.2
 
 
 class FilePictures:
-    """Those of a video file or a frame folder. Only a folder needs `fps`."""
+    """Reads the pictures of a video file or a folder of frames. Only a folder needs `fps`."""
 
     def __init__(self, path: Path, fps: float) -> None:
         self.name, self.info = str(path), video.probe(path)
@@ -33,7 +33,7 @@ class FilePictures:
 
 
 class ArrayPictures:
-    """RGB images in an array or a list."""
+    """Reads pictures from an array or a list of RGB images."""
 
     name = "the array of frames"
 
@@ -52,7 +52,7 @@ class ArrayPictures:
             yield index / self._fps, functools.partial(as_bgr, self._images[index], index)
 
     def sample(self, span: Span) -> Iterator[tuple[float, np.ndarray]]:
-        """Pairs of frames that are shortly after each other."""
+        """Yields pairs of frames from all over the array. The two frames of a pair are a short time apart."""
         step = max(1, round(_SAMPLE_SECONDS * self._fps))
         firsts = range(0, len(self._images), max(2 * step, 2 * len(self._images) // _SAMPLES))
         indices = (index for first in firsts for index in (first, first + step) if index < len(self._images))

@@ -1,4 +1,4 @@
-"""A clip as the cache stores it: JPEG frames and mapped keypoints, at the corpus's rate and size."""
+"""Defines a clip as the cache stores it: JPEG frames and mapped keypoints, at the corpus's rate and size."""
 
 import hashlib
 from typing import NamedTuple
@@ -8,20 +8,20 @@ import numpy as np
 
 
 class Record(NamedTuple):
-    """Up to `motion`, its fields are those of a Batch, for one clip."""
+    """Holds the data of one clip. The fields before `motion` correspond to those of a Batch."""
 
     length: int
-    frames: list[bytes] | None = None  # JPEG, or else optical flow
+    frames: list[bytes] | None = None  # These are JPEG images, or else encoded optical flow.
     points: np.ndarray | None = None
     joints: np.ndarray | None = None
     features: np.ndarray | None = None
-    motion: np.ndarray | None = None  # as recordings/motion.py measures it
+    motion: np.ndarray | None = None  # This is each frame's motion, as recordings/motion.py measures it.
 
     def to_bytes(self) -> bytes:
         return msgpack.packb(self._fields_as_bytes())
 
     def digest(self) -> str:
-        """Of what a network reads."""
+        """Returns a digest of the fields that a network reads, which are all except `motion`."""
         return hashlib.sha256(msgpack.packb(self._fields_as_bytes()[:-1])).hexdigest()[:32]
 
     def _fields_as_bytes(self) -> list[object]:

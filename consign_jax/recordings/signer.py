@@ -1,4 +1,4 @@
-"""Where the signer is, in a frame that is wider or taller than a model's. The box keeps its size, and only slides."""
+"""Finds the signer in a frame that is wider or taller than a model's. The crop box keeps its size, and only slides."""
 
 from collections.abc import Iterable
 
@@ -11,24 +11,26 @@ from consign_jax.recordings.motion import changed_pixels
 
 # A box that leaves out less of the frame than this stays at the centre.
 _LEAST_SLACK = 0.03
-# Motion is looked for in cells, this many to a frame's shorter side, between frames that are at most so long apart.
+# Motion is looked for on a grid with `_CELLS` cells along the frame's shorter side, between frames that are at most
+# `_LONGEST_STEP` seconds apart.
 _CELLS, _LONGEST_STEP = 48, 1.5
-# A box stays where it is if it holds this share of what the best one would, and is off by less than a share of itself.
+# A box stays where it is if it holds `_ENOUGH_HELD` of what the best box would hold, and its distance from the best box
+# is less than `_NEAR_ENOUGH` of its own size.
 _ENOUGH_HELD, _NEAR_ENOUGH = 0.95, 0.2
-# For a camera: the seconds between looks, and those in which old motion fades.
+# A camera's picture is examined every `_LIVE_STEP` seconds, and old motion fades over `_LIVE_MEMORY` seconds.
 _LIVE_STEP, _LIVE_MEMORY = 0.2, 5.0
-# The bars around a padded picture vary by no more than this many levels, but for the pixels next to the picture.
+# The bars around a padded picture vary by at most `_FLAT_LEVELS`, except in the `_BLURRED_PIXELS` next to it.
 _FLAT_LEVELS, _BLURRED_PIXELS = 8, 16
 
 
 def point_shares(points: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """`[N, 2]`: where the face, the upper body and the hands were found, in shares of the frame."""
+    """Returns the `[N, 2]` positions at which the face, upper body and hands were found, in shares of the frame."""
     shares = layouts.heatmap_points(points).reshape(-1, 2) / size
     return shares[np.isfinite(shares).all(-1)].clip(0, 1)
 
 
 class SignerFinder:
-    """It goes by keypoints if it is shown any, and else by motion."""
+    """Finds the signer from keypoints if it is given any, and otherwise from motion."""
 
     def __init__(self, size: tuple[int, int], aspect: float) -> None:
         shares = np.divide(Box.fitting(size, aspect).size, size)
@@ -37,7 +39,7 @@ class SignerFinder:
         self._cells = tuple(max(1, min(side, round(_CELLS * side / min(size)), 16 * _CELLS)) for side in size)
         self._motion = np.zeros(self._cells[::-1])
         self._points: np.ndarray | None = None
-        self._picture = (1.0, 0.0)  # where the frame is more than a flat bar
+        self._picture = (1.0, 0.0)  # The picture between any flat bars starts and ends at these shares of the frame.
         self._last: tuple[float, np.ndarray] | None = None
         self._centre = 0.5
 
@@ -57,7 +59,10 @@ class SignerFinder:
             self._see_bars(image)
 
     def follow(self, time: float, image: np.ndarray) -> Region | None:
-        """For a camera. The box moves only when it has lost much of the signer, because a move looks like motion."""
+        """Takes a camera's next image, and returns the region to crop.
+
+        The box moves only when it has lost much of the signer, because moving it looks like motion.
+        """
         if self.has_choice and (not self._last or time - self._last[0] >= _LIVE_STEP - 1e-3):
             self._motion *= np.exp(-_LIVE_STEP / _LIVE_MEMORY)
             self.see_frames([(time, image)])
@@ -65,8 +70,8 @@ class SignerFinder:
         return self._at(self._centre)
 
     def region(self) -> Region | None:
-        """None for the centre."""
-        # Roots weigh the whole signer more evenly than counts would, which the hands lead.
+        """Returns the region that holds the signer, or None if that is the centre of the frame."""
+        # The hands dominate the counts, so square roots are used to weigh the whole signer more evenly.
         weights = np.sqrt(self._motion).sum(self._axis) if self._points is None else np.sqrt(self._points)
         edges, half = np.linspace(0, 1, len(weights) + 1), self._share / 2
         totals = np.cumsum([0, *weights])
@@ -102,7 +107,10 @@ class SignerFinder:
 
 
 def _bar_share(lines: np.ndarray) -> float:
-    """How much of the lines' start is a flat bar. Unlike a signer before a plain wall, it has a straight edge."""
+    """Returns the share of the lines' length that a flat bar takes up at their start.
+
+    A bar is recognised by its straight edge, which a signer in front of a plain wall does not have.
+    """
     differs = np.abs(lines - lines[0, 0]) > _FLAT_LEVELS
     if not differs.any():
         return 1.0

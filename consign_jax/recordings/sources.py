@@ -1,4 +1,4 @@
-"""A clip's files as one recording: its frames with the keypoints and features that belong to them."""
+"""Combines a clip's files into one recording, in which each frame has its keypoints and features."""
 
 import itertools
 import math
@@ -22,9 +22,9 @@ from consign_jax.recordings.records import Record
 from consign_jax.recordings.signer import SignerFinder, point_shares
 from consign_jax.recordings.timing import check_has_frames, within_limit
 
-# How far past the recording a span may end: annotation tools round.
+# A span may end this many seconds after the recording does, because annotation tools round their times.
 _END_TOLERANCE = 0.5
-# By how many frames a span's length may differ from what its seconds and its rate give.
+# A span's length may differ by this many frames from what its seconds and its frame rate imply.
 _ROUNDING_FRAMES = 3
 
 
@@ -33,7 +33,7 @@ def extract(clip: Clip, settings: Preprocessing) -> Record:
 
 
 class InMemory(NamedTuple):
-    """Arrays that stand in for a clip's files."""
+    """Holds arrays that stand in for a clip's files."""
 
     frames: Sequence[Any] | np.ndarray | None = None
     keypoints: np.ndarray | None = None
@@ -41,12 +41,12 @@ class InMemory(NamedTuple):
 
 
 class ClipFiles:
-    """Raises UserError for files that are missing or unreadable, or that do not belong together."""
+    """Reads a clip's files. It raises UserError if they are missing or unreadable, or do not belong together."""
 
     def __init__(
         self, clip: Clip, settings: Preprocessing, tracked: bool = False, memory: InMemory = InMemory()
     ) -> None:
-        """If the clip is to be `tracked`, it needs its images and no keypoints."""
+        """A `tracked` clip gets its keypoints from its images, so it needs images and no keypoints of its own."""
         self.clip, self.memory, self._settings = clip, memory, settings
         self._names = {name: str(getattr(clip, name) or "the array") for name in ("keypoints", "features")}
         needs_images = bool(settings.stored_size or tracked)
@@ -60,7 +60,7 @@ class ClipFiles:
         self._pictures: FilePictures | ArrayPictures | None = None
         if memory.frames is not None:
             self._pictures = ArrayPictures(memory.frames, self._fps)
-        # A known corpus states its rate and size, so its keypoints serve without its frames.
+        # A known corpus states its rate and size, so its keypoints can be used without its frames.
         elif clip.video and (needs_images or (self._keypoints and (clip.video.exists() or not clip.frame_size))):
             self._pictures = FilePictures(clip.video, self._fps)
         self._info = info = self._pictures.info if self._pictures else None
@@ -76,7 +76,7 @@ class ClipFiles:
         self._keypoint_size = (width, height)
 
     def recording(self, region: Region | None = None) -> Recording:
-        """With no `region`, the signer is looked for."""
+        """Returns the clip as a recording that is cropped to `region`. Without one, it looks for the signer."""
         moments = self._moments(region or self._signer())
         return (
             Recording(moments, self._keypoint_size, self._to_pixels())
@@ -85,7 +85,7 @@ class ClipFiles:
         )
 
     def point_shares(self) -> np.ndarray | None:
-        """A sample of where its keypoints lie."""
+        """Returns a sample of the keypoints' positions in shares of the frame, or None if there are no keypoints."""
         if not self._keypoints:
             return None
         return point_shares(self._to_pixels()(self._sample()), self._keypoint_size)
@@ -99,7 +99,7 @@ class ClipFiles:
             return None
         shares = self.point_shares()
         has_points = shares is not None and finder.see_points(shares)
-        # Beside keypoints, one frame is enough to show whether the picture is padded.
+        # If there are keypoints, the frames only have to show whether the picture is padded, and one is enough.
         finder.see_frames(itertools.islice(self.sample_frames(), 1 if has_points else None))
         return finder.region()
 
@@ -117,7 +117,7 @@ class ClipFiles:
         return self._keypoints.sample(slice(first, first + 1 + int(min(self._frames_in(span.end - span.start), rows))))
 
     def _frames_in(self, seconds: float) -> float:
-        """Roughly."""
+        """Returns roughly how many of the source's frames that many seconds hold."""
         return seconds * ((self._info and self._info.fps) or self._fps)
 
     def _all_times(self) -> np.ndarray:
@@ -129,7 +129,11 @@ class ClipFiles:
         return np.arange(rows) / self._fps
 
     def _first_row(self, rows: int, slack: int) -> int:
-        """An array covers the whole recording or just the span. Its length mostly tells, and spares reading a video."""
+        """Returns the row of an array at which the clip's span starts.
+
+        An array covers either the whole recording or just the span. Its length usually tells which, and then the video
+        does not have to be read.
+        """
         span = self.clip.span
         is_short = rows + _ROUNDING_FRAMES < self._frames_in(span.end - _END_TOLERANCE) < math.inf
         if not span.start or (is_short and rows <= self._frames_in(span.end - span.start) + _ROUNDING_FRAMES):
@@ -206,7 +210,7 @@ def _features(clip: Clip, memory: InMemory, expected: int) -> np.ndarray:
 
 
 def _feature_rows(clip: Clip, features: np.ndarray, first: int) -> Iterator[np.ndarray]:
-    """One for each frame, from the frame `first` on."""
+    """Yields a row of features for each frame, starting at the frame `first`."""
     skipped = first % clip.feature_stride
     for row in rows_of(features, first // clip.feature_stride):
         if not np.isfinite(row).all():

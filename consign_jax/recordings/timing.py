@@ -1,4 +1,4 @@
-"""Which of a recording's frames a frame rate keeps."""
+"""Chooses which of a recording's frames are kept at a given frame rate."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,7 +13,7 @@ Item = TypeVar("Item")
 
 
 def resample(timed: Iterable[tuple[float, Item]], fps: float) -> Iterator[Item]:
-    """The item nearest to each tick of a clock that starts at the first."""
+    """Yields the item that is nearest to each tick of a clock, which starts at the first item and runs at `fps`."""
     tick, first, previous, interval = 0, 0.0, None, 1 / fps
     for time, item in timed:
         if previous is None:

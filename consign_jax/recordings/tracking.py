@@ -1,4 +1,4 @@
-"""Keeps MediaPipe on one person. Left alone, it takes anyone it finds once it has lost the signer."""
+"""Keeps MediaPipe on one person. On its own, it follows anyone that it finds once it has lost the signer."""
 
 import math
 from collections.abc import Callable
@@ -17,7 +17,7 @@ _ATTEMPTS = 3
 
 
 class _Person(NamedTuple):
-    centre: np.ndarray  # between the shoulders
+    centre: np.ndarray  # This is the midpoint between the shoulders.
     width: float
 
     @classmethod
@@ -30,7 +30,7 @@ class _Person(NamedTuple):
 
 
 class Tracker:
-    """Gives each BGR frame of one recording the keypoints of the first person that it found, in the frame's pixels."""
+    """Follows the first person found in a recording, and returns their keypoints in each BGR frame, in pixels."""
 
     def __init__(self, new_landmarker: Callable[[], Landmarker]) -> None:
         self._new_landmarker, self._landmarker = new_landmarker, new_landmarker()
@@ -39,7 +39,7 @@ class Tracker:
         self._bystanders: list[_Person] = []
 
     def __call__(self, time: float, image: np.ndarray, region: Region | None = None) -> np.ndarray:
-        """It looks only within the `region`."""
+        """Returns the signer's keypoints in the whole image's pixels, but looks for them only within the `region`."""
         if region != self._region:
             self._region, self._last, self._bystanders = region, None, []
         rows, columns = (region or Region(0, 0, 1, 1)).pixels((image.shape[1], image.shape[0]))
@@ -62,7 +62,10 @@ class Tracker:
         return np.full_like(row, np.nan)
 
     def _is_bystander(self, person: _Person) -> bool:
-        """Whether someone was there while the signer was still seen. If not, the signer has moved, as at a cut."""
+        """Returns whether this person was already there when the signer was last seen.
+
+        If not, the person is taken to be the signer, who has moved, as happens at a cut.
+        """
         if any(map(person.is_near, self._bystanders)):
             return True
         assert self._last is not None
@@ -74,7 +77,7 @@ class Tracker:
 
 
 def _without(others: list[_Person], kept: _Person, image: np.ndarray) -> np.ndarray:
-    """Everything that is nearer to one of the `others` becomes grey."""
+    """Returns the image with every pixel greyed out that is nearer to one of the `others` than to `kept`."""
     for other in others:
         (across, down), (x, y) = other.centre - kept.centre, (other.centre + kept.centre) / 2
         rows, columns = np.ogrid[: image.shape[0], : image.shape[1]]

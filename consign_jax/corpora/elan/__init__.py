@@ -1,1 +1,1 @@
-"""ELAN documents as a corpus."""
+"""Reads ELAN documents as a corpus."""

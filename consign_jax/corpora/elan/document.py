@@ -1,4 +1,4 @@
-"""One ELAN document: its tiers with a time for every annotation, and the recordings that it links."""
+"""Reads one ELAN document: its tiers, with times for every annotation, and the recordings that it links."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ class Annotation(NamedTuple):
 class Tier(NamedTuple):
     name: str
     participant: str
-    annotations: list[Annotation]  # in order of time
+    annotations: list[Annotation]  # They are sorted by their start.
 
     @property
     def labelled(self) -> list[Annotation]:
@@ -35,12 +35,12 @@ class Tier(NamedTuple):
 
 class Media(NamedTuple):
     file: Path
-    offset: float  # the time in the file at which the document's timeline starts
+    offset: float  # The document's timeline starts this many seconds into the file.
 
 
 class Document(NamedTuple):
     tiers: list[Tier]
-    media: list[Media]  # without sound files
+    media: list[Media]  # Sound files are left out.
 
 
 def open_document(file: Path, finder: FileFinder) -> Document:
@@ -61,7 +61,7 @@ def _participant(parsed: Any, tier: str) -> str:
 
 
 class _Timeline:
-    """As in ELAN, annotations with no times of their own share the time around them equally."""
+    """Gives every annotation its times. As in ELAN, those without times share the time around them equally."""
 
     def __init__(self, parsed: Any) -> None:
         self._parsed, self._slots = parsed, dict(parsed.timeslots)
@@ -84,14 +84,17 @@ class _Timeline:
         return self._spans[tier]
 
     def _fill_slots(self, ends: dict[str, str]) -> None:
-        """`ends` has the last slot of each of a tier's annotations, by its first."""
+        """Gives a time to each of a tier's slots that has none.
+
+        `ends` maps the start slot of each of the tier's annotations to its end slot.
+        """
         for first in [slot for slot in ends if self._slots[slot] is not None]:
             chain = [first, ends[first]]
             while self._slots[chain[-1]] is None and chain[-1] in ends and len(chain) <= len(ends):
                 chain.append(ends[chain[-1]])
             if self._slots[chain[-1]] is not None:
                 self._spread(chain)
-        # What no chain reaches lies between its neighbours in the document's order of slots.
+        # A slot that no chain reaches gets a time between its neighbours in the document's order of slots.
         if any(self._slots[slot] is None for pair in ends.items() for slot in pair):
             self._spread(list(self._slots))
 
@@ -120,7 +123,7 @@ def _subdivided(referring: dict[str, Any], parents: dict[str, Span]) -> dict[str
 
 
 def _media(parsed: Any, file: Path, finder: FileFinder) -> Iterator[Media]:
-    """Each is looked for by its relative link, beside the document, and by its full link."""
+    """Yields the linked recordings, looking for each at its relative link, beside the document and at its full link."""
     for link in parsed.media_descriptors:
         relative, full = (
             (link.get(key) or "").removeprefix("file:").replace("\\", "/")

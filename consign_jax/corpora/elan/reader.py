@@ -1,4 +1,4 @@
-"""Clips from one `.eaf` file, or from a folder of them."""
+"""Reads clips from one `.eaf` file, or from a folder of them."""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
@@ -17,16 +17,16 @@ from consign_jax.files.finder import FileFinder
 from consign_jax.files.keypoints import KEYPOINT_SUFFIXES
 from consign_jax.files.video import Span
 
-# Glosses outside any sentence make one clip, up to a pause or a length of this many seconds.
+# Glosses outside any sentence form one clip, until a pause of `_PAUSE` or a length of `_LONGEST` seconds.
 _PAUSE, _LONGEST = 1.0, 12.0
-# Equal labels on the two hands are one sign if they share this much of the shorter one's time.
+# Equal labels on the two hands are one sign if they overlap for this share of the shorter one's duration.
 _SHARED_TIME = 1 / 3
 # An annotation that lasts this many seconds is more than one sign.
 _SENTENCE_SECONDS = 2.0
 
 
 def documents(path: Path) -> list[Path]:
-    """Those in a folder and all its subfolders."""
+    """Returns the `.eaf` files in a folder and all its subfolders, or the path itself if it is such a file."""
     if not path.is_dir():
         return [path] if path.suffix.lower() == ".eaf" else []
     found = sorted(path.rglob("*.[eE][aA][fF]"), key=lambda file: (len(file.parts), file))
@@ -59,7 +59,10 @@ def read(source: Path, data: DataConfig) -> Corpus:
 
 
 def sentence_spans(file: Path, data: DataConfig, recording: Path | None) -> list[Span]:
-    """In the time of the `recording` if the document links it, and else in that of its first video."""
+    """Returns the spans of a document's sentences.
+
+    The times are those of the `recording` if the document links it, and otherwise those of its first video.
+    """
     document = open_document(file, FileFinder())
     try:
         tier = sentence_tier(document, data.text_tier)
@@ -71,7 +74,7 @@ def sentence_spans(file: Path, data: DataConfig, recording: Path | None) -> list
 
 
 def _split(top: Path, name: str) -> str:
-    """That of the nearest folder which is named after one."""
+    """Returns the split that the nearest enclosing folder is named after, or "train" if there is no such folder."""
     folders = [top.absolute().name, *PurePosixPath(name).parent.parts]
     return next((SPLIT_NAMES[x.lower()] for x in reversed(folders) if x.lower() in SPLIT_NAMES), "train")
 
@@ -84,7 +87,10 @@ def _describe(name: str, voice: Voice) -> str:
 
 
 def _splitters(tiers: Sequence[Tier], data: DataConfig) -> dict[str, GlossSplitter]:
-    """By a tier's name, for all documents at once: an annotation is either one sign, or a sentence of glosses."""
+    """Returns a gloss splitter for each tier name, chosen from that tier's annotations in all documents.
+
+    The annotations of a tier are either single signs or whole sentences of glosses.
+    """
     by_name: dict[str, list[Annotation]] = defaultdict(list)
     for tier in tiers:
         by_name[tier.name] += tier.labelled
@@ -128,7 +134,7 @@ def _clips(name: str, split: str, everyone: Sequence[Voice], splitters: Mapping[
 
 
 def _merged(hands: Sequence[list[Annotation]]) -> list[Annotation]:
-    """The signs of all hands in order, with a two-handed one counted once."""
+    """Returns the signs of all hands in order of time. A two-handed sign is listed only once."""
     signs: list[Annotation] = []
     for hand in sorted(hands, key=len, reverse=True):
         by_label = defaultdict(list)
@@ -150,7 +156,10 @@ def _is_among(sign: Annotation, others: Sequence[Annotation]) -> bool:
 
 
 def _group(glosses: Sequence[Annotation], sentences: Sequence[Annotation]) -> list[tuple[Annotation, list[Annotation]]]:
-    """Each sentence with the glosses whose middles it holds, and runs of the other glosses with an empty one."""
+    """Pairs each sentence with the glosses whose midpoints lie within it.
+
+    The remaining glosses are gathered into runs, and each run is paired with an empty sentence.
+    """
     groups: list[tuple[Annotation, list[Annotation]]] = [(sentence, []) for sentence in sentences]
     starts, run = [sentence.start for sentence in sentences], list[Annotation]()
     for gloss in glosses:

@@ -1,4 +1,4 @@
-"""Which tiers hold whose glosses and text, and which video shows each participant."""
+"""Works out which tiers hold each participant's glosses and text, and which video shows that participant."""
 
 import re
 from collections import defaultdict
@@ -16,7 +16,7 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(name_words(text))
 
 
-# For each kind of tier: the words that name it, and then those that do so only where no tier has the first.
+# Each kind of tier has two sets of words that name it. The second is used only if no tier matches the first.
 _KIND_WORDS = {
     "gloss": (
         _words("gloss glosses glos glosa glosas glosor glose gloses glossa glosse glossen glosy glossi")
@@ -36,15 +36,15 @@ _HAND_WORDS = _words(
     "destra sinistra oik vas пр лр"
 )
 _PLAIN_WORDS = _words("id free tier")
-# As in S1, P02, Signer2, or a lone A or B.
+# This matches a participant's marker in a tier's name, such as S1, P02, Signer2, or a lone A or B.
 _PERSON = re.compile(r"(?:[a-z]|signer|participant)?\d+|[abc]")
 _GLUED = re.compile(r"(rh|lh|id|)(id|)(.+?)([rl]|)(\d*)")
 
 
 class Voice(NamedTuple):
-    """One participant's part of a document."""
+    """Holds the tiers and the video that belong to one participant of a document."""
 
-    names: tuple[str, ...]  # as the tiers call them
+    names: tuple[str, ...]  # These are the names that the tiers give the participant.
     gloss_tiers: list[Tier]
     text_tier: Tier | None
     media: Media
@@ -66,7 +66,7 @@ def voices(document: Document, data: DataConfig) -> list[Voice]:
     names: dict[str, dict[str, None]] = defaultdict(dict)
     for tier in everyone:
         names[person(tier)] |= dict.fromkeys(filter(None, (tier.participant, _marker(tier))))
-    # Where the user names one participant's text, the others' glosses are not wanted.
+    # If the user names only one participant's text tier, the other participants' glosses are not wanted.
     wanted = {person(tier) for tier in texts if data.text_tier and not data.gloss_tier} & names.keys() or names.keys()
     chosen = {}
     for who in (who for who in names if who in wanted):
@@ -82,7 +82,7 @@ def voices(document: Document, data: DataConfig) -> list[Voice]:
 
 
 def sentence_tier(document: Document, given: str | None) -> Tier:
-    """Its annotations may still be empty."""
+    """Returns the tier that marks the sentences. Its annotations need not have any text yet."""
     in_use = document._replace(tiers=[tier for tier in document.tiers if tier.annotations or given])
     if tier := _only(_candidates(in_use, "text", given)):
         return tier
@@ -91,7 +91,7 @@ def sentence_tier(document: Document, given: str | None) -> Tier:
 
 
 def other_hands(document: Document, voice: Voice) -> list[Tier]:
-    """Tiers with signs that differ from the chosen ones only by their hand."""
+    """Returns the unused tiers that hold signs and differ from the voice's gloss tiers only in the hand they name."""
     chosen = {(tier.participant, *_beside_hands(tier)) for tier in voice.gloss_tiers}
     spare = [tier for tier in document.tiers if tier.labelled and tier not in voice.gloss_tiers]
     return [tier for tier in spare if (tier.participant, *_beside_hands(tier)) in chosen]
@@ -109,7 +109,7 @@ def _candidates(document: Document, kind: str, given: str | None) -> list[Tier]:
 
 
 def _named(tiers: Sequence[Tier], given: str) -> list[Tier]:
-    """By one name, or by several with commas between them. A `*` stands for any text."""
+    """Returns the tiers that `given` names. Commas separate several names, and a `*` matches any text."""
     found = [tier for tier in tiers if tier.name == given]
     for pattern in () if found else map(str.strip, given.split(",")):
         matches = [tier for tier in tiers if tier.name == pattern or fnmatchcase(tier.name, pattern)]
@@ -120,7 +120,7 @@ def _named(tiers: Sequence[Tier], given: str) -> list[Tier]:
 
 
 def _tier_words(tier: Tier) -> list[str]:
-    """Words that are written as one, as in `RH-IDgloss` or `glossr1`, come apart."""
+    """Returns the words of a tier's name, and separates those that are joined, as in `RH-IDgloss` or `glossr1`."""
     known = frozenset().union(*_KIND_WORDS["gloss"], *_KIND_WORDS["text"])
     words: list[str] = []
     spaced = re.sub("(?i)(?<=[a-z])(?=gloss)", " ", tier.name)
@@ -135,7 +135,10 @@ def _marker(tier: Tier) -> str:
 
 
 def _telling_people_apart(tiers: Sequence[Tier]) -> Callable[[Tier], str]:
-    """By their stated participants if all have one, and else by marks in their names."""
+    """Returns a function that tells which person a tier belongs to.
+
+    It goes by the tiers' stated participants if every tier has one, and otherwise prefers the markers in their names.
+    """
     if all(tier.participant for tier in tiers) and len({tier.participant for tier in tiers}) > 1:
         by_marker = {_marker(tier): tier.participant for tier in tiers if _marker(tier)}
         return lambda tier: tier.participant or by_marker.get(_marker(tier), "")
@@ -149,17 +152,20 @@ def _beside_hands(tier: Tier) -> list[str]:
 
 
 def _further_words(tier: Tier, kind: str) -> tuple[str, ...]:
-    """What a name says besides the tier's kind, hand and participant."""
+    """Returns the words of a tier's name other than those for its kind, its hand and its participant."""
     usual = _PLAIN_WORDS.union(*_KIND_WORDS[kind], name_words(tier.participant), [_marker(tier)])
     return tuple(word for word in _beside_hands(tier) if word not in usual)
 
 
 def _plainest(tiers: Sequence[Tier], kind: str) -> list[Tier]:
-    """Those whose names say the least: `Gloss`, and not `Gloss comments`, even if the first is still empty."""
+    """Returns the tiers whose names have the fewest extra words.
+
+    For example, `Gloss` is chosen over `Gloss comments`, even if `Gloss` is still empty.
+    """
     fewest = min((len(_further_words(tier, kind)) for tier in tiers), default=0)
     plainest = [tier for tier in tiers if len(_further_words(tier, kind)) == fewest]
     plainest = [tier for tier in plainest if tier.annotations] or plainest[:1]
-    # A tier that names no hand, beside one for each, already holds both.
+    # If there is a tier for each hand and one that names no hand, that one already holds both hands' signs.
     if len(plainest) > 2:
         plainest = [tier for tier in plainest if _beside_hands(tier) == _tier_words(tier)] or plainest
     hands = {tuple(word for word in _tier_words(tier) if word in _HAND_WORDS) for tier in plainest}
@@ -175,7 +181,11 @@ def _only(texts: Sequence[Tier]) -> Tier | None:
 
 
 def _own_media(media: Sequence[Media], names: list[str], others: list[str], speaking: int, data: DataConfig) -> Media:
-    """`names` are the participant's, `others` those of everyone else, and `speaking` is how many are read."""
+    """Returns the video that shows one participant.
+
+    `names` are that participant's names, and `others` are the names of everyone else. `speaking` is the number of
+    participants who are read from the document.
+    """
     if not media:
         raise UserError("links no video")
     files = ", ".join(link.file.name for link in media)

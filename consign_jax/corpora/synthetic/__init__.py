@@ -1,1 +1,1 @@
-"""A drawn signer, for the demo, tests and benchmarks."""
+"""Draws a synthetic signer for the demo, the tests and the benchmarks."""

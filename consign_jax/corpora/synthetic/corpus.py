@@ -18,7 +18,7 @@ from consign_jax.errors import UserError
 from consign_jax.files.atomic import atomic_path
 from consign_jax.progress import progress_bar
 
-# Raise this when the same settings give another demo corpus.
+# Increase this when the same settings start to give a different demo corpus.
 _VERSION = 1
 _SIGNERS = {"train": range(1, 13), "dev": range(13, 16), "test": range(16, 19)}
 _DAYS = ("TODAY", "TOMORROW")
@@ -30,8 +30,8 @@ class Sentence(NamedTuple):
     glosses: Sequence[str]
     text: str = ""
     split: str = "train"
-    signer: str = "synthetic-01"  # any name: it decides the signer's look and speed
-    frames: int | None = None  # by default, as long as the signer takes
+    signer: str = "synthetic-01"  # Any name will do. It decides the signer's look and speed.
+    frames: int | None = None  # By default, the clip lasts as long as the signer takes.
 
 
 def write_corpus(folder: Path, sentences: Sequence[Sentence], frame_size: tuple[int, int] = (96, 96)) -> Path:
@@ -54,7 +54,7 @@ def write_corpus(folder: Path, sentences: Sequence[Sentence], frame_size: tuple[
 
 
 def demo_corpus(parent: Path, config: SyntheticConfig) -> Path:
-    """The manifest of a corpus of weather reports, drawn on first use. Each split has its own signers."""
+    """Returns the manifest of a corpus of weather reports, drawn on first use. Each split has its own signers."""
     folder = parent / "-".join(map(str, [f"v{_VERSION}", *config.clips, *config.frame_size]))
     parent.mkdir(exist_ok=True)
     with filelock.FileLock(parent / ".lock"):

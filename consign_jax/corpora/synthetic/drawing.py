@@ -11,7 +11,7 @@ _DARK = (30, 30, 50)
 
 
 def draw_frame(keypoints: np.ndarray, signer: Signer, frame_size: tuple[int, int]) -> np.ndarray:
-    """A BGR image of one frame's `[133, 3]` keypoints."""
+    """Returns a BGR image of the signer, drawn from one frame's `[133, 3]` keypoints."""
     image = np.empty((frame_size[1], frame_size[0], 3), np.uint8)
     cv2.rectangle(image, (0, 0), frame_size, signer.backdrop, cv2.FILLED)
     points = np.rint(keypoints[:, :2] * 2**_SHIFT).astype(np.int32)

@@ -1,4 +1,4 @@
-"""An invented sign language, and signers who perform it as COCO-WholeBody keypoints."""
+"""Defines an invented sign language, and signers who perform it as COCO-WholeBody keypoints."""
 
 import zlib
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from scipy.interpolate import PchipInterpolator
 from consign_jax.types import WHOLEBODY
 
 FPS = 25
-# A posture is, for the left and then the right hand: x, y, direction, and the curl of five fingers.
+# A posture has a row for the left hand and one for the right, with x, y, direction and the curl of five fingers.
 # Lengths are in shoulder widths from the neck, with y pointing down.
 _REST = np.array([[0.45, 1.25, -1.9, *[0.4] * 5], [-0.45, 1.25, -1.2, *[0.4] * 5]])
 _SIGN_FRAMES, _TRANSITION_FRAMES = 8, 4
@@ -25,8 +25,8 @@ class Signer:
     skin: Colour
     shirt: Colour
     backdrop: Colour
-    size: float  # shoulder width, as a share of the frame's shorter side
-    neck: tuple[float, float]  # as shares of the frame's width and height
+    size: float  # This is the shoulder width, as a share of the frame's shorter side.
+    neck: tuple[float, float]  # The neck's position is in shares of the frame's width and height.
     speed: float
     reach: float
 
@@ -50,7 +50,7 @@ def seeded(*names: str) -> np.random.Generator:
 
 
 def sign_postures(gloss: str) -> np.ndarray:
-    """The first, middle and last posture of a sign, which depend on its gloss alone."""
+    """Returns the first, middle and last posture of a sign. They depend only on its gloss."""
     random = seeded("sign", gloss)
     postures = np.tile(_REST, (3, 1, 1))
     place = random.uniform((-0.7, -0.3), (0.0, 0.7))
@@ -70,7 +70,10 @@ def perform(
     random: np.random.Generator,
     frames: int | None = None,
 ) -> np.ndarray:
-    """`[frames, 133, 3]` in pixels. One smooth curve runs through all signs, so each is shaped by its neighbours."""
+    """Returns the keypoints of a signer who performs the glosses, as `[frames, 133, 3]` in pixels.
+
+    One smooth curve runs through all the signs, so each sign is shaped by its neighbours.
+    """
     postures = np.concatenate([_REST[None], *map(sign_postures, glosses), _REST[None]])
     postures[..., :2] *= signer.reach
     postures += random.normal(0, [0.04, 0.04, 0.1, *[0.08] * 5], postures.shape)
@@ -99,7 +102,7 @@ def _skeleton(hands: np.ndarray) -> np.ndarray:
 
 
 def _hand(hand: np.ndarray, outwards: int) -> np.ndarray:
-    """21 points around the wrist. A curled finger folds back towards the palm."""
+    """Returns a hand's 21 points, relative to the wrist. A curled finger folds back towards the palm."""
     angles = hand[:, 2, None] + outwards * _FINGER_ANGLES
     reach = 0.18 + _FINGER_LENGTHS[:, None] * np.arange(4) * (1 - 1.25 * hand[:, 3:, None])
     fingers = reach[..., None] * np.stack([np.cos(angles), np.sin(angles)], -1)[:, :, None]
@@ -107,7 +110,7 @@ def _hand(hand: np.ndarray, outwards: int) -> np.ndarray:
 
 
 def _face() -> np.ndarray:
-    """The 68 points: jaw, brows, nose, eyes and lips, as arcs of ellipses."""
+    """Returns the face's 68 points. The jaw, brows, nose, eyes and lips are arcs of ellipses."""
 
     def arc(x: float, y: float, radii: tuple[float, float], start: float, stop: float, count: int) -> np.ndarray:
         angles = np.pi * np.linspace(start, stop, count)
