@@ -186,6 +186,11 @@ class ModelConfig(Settings):
     def decoder_kind(self) -> str:
         return self.decoder.kind or ("gru" if self.translator == "rnn" else "transformer")
 
+    @property
+    def decoder_adds_positions(self) -> bool:
+        """Whether the text decoder marks the order of the encoder's steps. The two baselines' encoders do it first."""
+        return self.encoder.temporal_positions and self.translator not in ("transformer", "rnn")
+
     def options_of(self, part: str) -> dict[str, Any]:
         return dict(dict(self.options).get(part, ()))
 

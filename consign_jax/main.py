@@ -1,5 +1,6 @@
 """`python -m consign_jax.main`, also installed as `consign`."""
 
+import gc
 import importlib
 import signal
 import sys
@@ -29,5 +30,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
 
 
+def run_as_program() -> None:
+    """Runs `main` in a process that is ours, so that its garbage collector may be tuned."""
+    # Importing JAX and tracing a model make millions of lasting objects, which frequent collections scan in vain.
+    gc.set_threshold(100_000, 20, 20)
+    status = main()
+    # The interpreter would scan them all once more as it exits.
+    gc.freeze()
+    sys.exit(status)
+
+
 if __name__ == "__main__":
-    sys.exit(main())
+    run_as_program()

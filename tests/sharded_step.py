@@ -11,11 +11,11 @@ if __name__ == "__main__":
     from test_models import PACKED, PREPROCESSING, SMALL, make_batch
 
     from consign_jax.config import AugmentConfig, ModelConfig, TranslationConfig
-    from consign_jax.ops import devices
+    from consign_jax.devices import mesh as meshes
     from consign_jax.training import state as training
     from consign_jax.training.tasks.translation import Translation
 
-    devices.platform_of = training.platform_of = lambda mesh: "gpu"
+    meshes.platform_of = training.platform_of = lambda mesh: "gpu"
     training.compiler_options = lambda mesh: {}
     config = ModelConfig(**SMALL, translator="consignformer")
     card = plain_card(config, PREPROCESSING, glosses=tuple("ABC"), tokens=tuple("xyz"))

@@ -6,10 +6,10 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from consign_jax.batching import loader
+from consign_jax.batching.loader import Collator, load_batches, placements, target_tables
+from consign_jax.batching.plan import BatchShape, Piece, plan_training, windows
 from consign_jax.inference.stitching import join_windows
-from consign_jax.pipeline import loader
-from consign_jax.pipeline.loader import Collator, load_batches, placements, target_tables
-from consign_jax.pipeline.plan import BatchShape, Piece, plan_training, windows
 from consign_jax.recordings.records import Record
 from consign_jax.types import FEATURES, steps_for, steps_needed
 

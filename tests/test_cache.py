@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from consign_jax import UserError
+from consign_jax.batching import cache
 from consign_jax.config import DataConfig
 from consign_jax.corpora.source import open_corpus
-from consign_jax.pipeline import cache
-from consign_jax.pipeline.survey import survey
+from consign_jax.preparation.survey import survey
 from consign_jax.recordings.sources import extract
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from consign_jax import UserError
-from consign_jax.training import clusters
+from consign_jax.devices import clusters
 
 
 @pytest.fixture(autouse=True)

@@ -16,7 +16,7 @@ from consign_jax.config_file import resolve_config
 from consign_jax.corpora.source import open_corpus
 from consign_jax.evaluation.evaluate import evaluate
 from consign_jax.evaluation.score_files import score_files
-from consign_jax.pipeline.audit import audit
+from consign_jax.preparation.audit import audit
 from consign_jax.training.data import open_corpora, prepare_corpora
 
 SMALL = {

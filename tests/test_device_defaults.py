@@ -9,8 +9,8 @@ import pytest
 from helpers import assert_trees_close, configure, curve
 
 import consign_jax
-from consign_jax.ops import precision
-from consign_jax.ops.precision import inference_dtype, training_dtype
+from consign_jax.devices import precision
+from consign_jax.devices.precision import inference_dtype, training_dtype
 from consign_jax.storage.checkpoints import load_variables
 from consign_jax.training import fitting, loop
 

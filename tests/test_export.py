@@ -9,9 +9,9 @@ import safetensors.numpy
 from helpers import assert_trees_close, untrained_model
 
 import consign_jax
+from consign_jax.batching import loader
 from consign_jax.config import Preprocessing
 from consign_jax.ops.resampling import planes_of
-from consign_jax.pipeline import loader
 from consign_jax.recordings.frames import heatmap_centres
 from consign_jax.recordings.framing import Box
 from consign_jax.recordings.jpeg import decode_frame, encode_frame

@@ -10,7 +10,7 @@ from helpers import assert_trees_close, configure
 
 import consign_jax
 from consign_jax import UserError
-from consign_jax.pipeline.loader import Collator
+from consign_jax.batching.loader import Collator
 from consign_jax.storage.checkpoints import Checkpoints, load_variables, save_variables
 from consign_jax.training import loop
 

@@ -5,11 +5,11 @@ import jax
 import numpy as np
 import pytest
 
+from consign_jax.batching.loader import Collator
+from consign_jax.batching.plan import BatchShape, Piece
 from consign_jax.config import AugmentConfig, ModelConfig, Preprocessing
 from consign_jax.models.inputs import model_inputs
 from consign_jax.ops.augment import random_view, view_flow, view_points
-from consign_jax.pipeline.loader import Collator
-from consign_jax.pipeline.plan import BatchShape, Piece
 from consign_jax.recordings.flow import decode_flow, encoded_flow
 from consign_jax.recordings.records import Record
 

@@ -13,14 +13,14 @@ import numpy as np
 import pytest
 from helpers import REPOSITORY, TINY_CONFIG, curve, run, start
 
+from consign_jax.batching.loader import Collator
+from consign_jax.batching.plan import BatchShape, Piece
 from consign_jax.config import DataConfig
 from consign_jax.corpora.source import open_corpus
-from consign_jax.pipeline import extraction
-from consign_jax.pipeline.loader import Collator
-from consign_jax.pipeline.plan import BatchShape, Piece
+from consign_jax.devices import hosts
+from consign_jax.preparation import extraction
 from consign_jax.recordings.jpeg import encode_frame
 from consign_jax.recordings.records import Record
-from consign_jax.training import hosts
 from consign_jax.types import Share
 
 SETTINGS = {"stages.pretrain.epochs": 0, "stages.keypoints.epochs": 30, "decoding.beam_widths": 0, "batch.rows": 2}

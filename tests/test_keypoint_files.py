@@ -10,8 +10,8 @@ from consign_jax import UserError
 from consign_jax.config import DataConfig
 from consign_jax.corpora.corpus import Clip, Corpus
 from consign_jax.files.keypoints import open_keypoints
-from consign_jax.pipeline.audit import audit
-from consign_jax.pipeline.survey import survey
+from consign_jax.preparation.audit import audit
+from consign_jax.preparation.survey import survey
 from consign_jax.recordings.sources import extract
 
 SIZE, FRAMES = (320, 240), 12

@@ -14,7 +14,7 @@ from consign_jax.files.downloads import Download
 from consign_jax.files.folders import KeypointFolder
 from consign_jax.files.keypoints import open_keypoints
 from consign_jax.files.video import frame_times
-from consign_jax.pipeline import extraction
+from consign_jax.preparation import extraction
 from consign_jax.recordings import layouts
 from consign_jax.recordings.sources import extract
 

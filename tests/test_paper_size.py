@@ -10,9 +10,9 @@ from helpers import need_module
 
 from benchmarks import ours, work
 from consign_jax import UserError
+from consign_jax.batching.plan import BatchShape, Piece
 from consign_jax.config_file import resolve_config
-from consign_jax.ops.devices import mesh_for
-from consign_jax.pipeline.plan import BatchShape, Piece
+from consign_jax.devices.mesh import mesh_for
 from consign_jax.training.start import overlay, starting_point
 from consign_jax.training.state import flattened, initial_state, make_step, random_key, unflattened
 

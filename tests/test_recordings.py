@@ -11,14 +11,14 @@ from helpers import ffmpeg, need_module, plain_card, untrained_model
 
 import consign_jax
 from consign_jax import UserError
+from consign_jax.batching.cache import prepare
 from consign_jax.config import DataConfig, ModelConfig, Preprocessing
 from consign_jax.corpora.corpus import Clip, Corpus
 from consign_jax.corpora.source import open_corpus
 from consign_jax.files.folders import recordings_in
 from consign_jax.inference.intake import Intake
-from consign_jax.pipeline.audit import audit
-from consign_jax.pipeline.cache import prepare
-from consign_jax.pipeline.survey import survey
+from consign_jax.preparation.audit import audit
+from consign_jax.preparation.survey import survey
 from consign_jax.recordings.frames import record_of
 from consign_jax.recordings.framing import Box
 from consign_jax.recordings.jpeg import decode_frame

@@ -2,10 +2,12 @@
 
 import shutil
 
+import pytest
 from helpers import chromium, configure
 
 import consign_jax
 from consign_jax.evaluation.report.errors import analyse
+from consign_jax.evaluation.report.page import _shown_ids
 
 HOSTILE = "<img/src=x/onerror=document.title=1>"
 
@@ -29,6 +31,12 @@ def test_the_report_stands_alone_and_labels_stay_text(small_corpus, tmp_path):
     assert [url for url in requests if not url.startswith("data:")] == [report.as_uri()]
     assert len(widths) >= 9 and all(widths)
     assert all(part in text for part in (HOSTILE, f"{results['test']['wer']:.2f}", "By signer", "The worst clips"))
+
+
+@pytest.mark.parametrize("folder", ["/home/me/data/", "~/data/", "C:\\Users\\me\\data\\", "\\\\server\\me\\"])
+def test_an_id_that_is_a_path_shows_only_what_tells_it_apart(folder):
+    ids = [folder[-1].join([folder + day, "clip.mp4"]) for day in ("day1", "day2")]
+    assert list(_shown_ids([*ids, "a/b"]).values()) == ["day1/clip.mp4", "day2/clip.mp4", "a/b"]
 
 
 def test_mistakes_are_counted_and_the_worst_clip_comes_first():

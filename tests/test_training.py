@@ -15,7 +15,7 @@ import consign_jax
 from consign_jax import UserError
 from consign_jax.config import OptimizerConfig
 from consign_jax.corpora.synthetic.corpus import Sentence, write_corpus
-from consign_jax.ops.devices import mesh_for
+from consign_jax.devices.mesh import mesh_for
 from consign_jax.storage.checkpoints import load_variables
 from consign_jax.training.data import open_corpora, prepare_corpora
 from consign_jax.training.stages import list_stages

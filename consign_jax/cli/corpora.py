@@ -14,8 +14,8 @@ from consign_jax.evaluation.tables import audit_table
 from consign_jax.files.atomic import write_text
 from consign_jax.files.folders import recordings_in, result_names
 from consign_jax.files.keypoints import open_keypoints
-from consign_jax.pipeline.audit import as_it_would_train, audit
-from consign_jax.pipeline.extraction import extract_landmarks, is_made_from
+from consign_jax.preparation.audit import as_it_would_train, audit
+from consign_jax.preparation.extraction import extract_landmarks, is_made_from
 from consign_jax.progress import log
 from consign_jax.recordings import layouts
 from consign_jax.types import HOLISTIC

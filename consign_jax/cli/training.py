@@ -10,7 +10,7 @@ from consign_jax.corpora.source import open_corpus
 from consign_jax.evaluation.tables import score_table
 from consign_jax.files.locations import cache_folder, local_path
 from consign_jax.parts import DECODERS, STREAMS
-from consign_jax.pipeline.publish import publish_tfds
+from consign_jax.preparation.publish import publish_tfds
 from consign_jax.storage.workdir import Workdir, stored_settings
 from consign_jax.training.data import corpus_path, open_corpora, prepare_corpora
 
@@ -19,10 +19,10 @@ def train(arguments: Namespace) -> None:
     config = resolve_config(arguments.config or stored_settings(arguments.workdir), arguments.overrides)
     corpus, workdir = corpus_path(config), Workdir.of(config, arguments.workdir)
 
+    from consign_jax.devices.hosts import joined_hosts
+    from consign_jax.devices.mesh import is_lead, is_one_host
     from consign_jax.ops.cpu import keep_freed_memory
-    from consign_jax.ops.devices import is_lead, is_one_host
     from consign_jax.training import recipe
-    from consign_jax.training.hosts import joined_hosts
 
     keep_freed_memory()
     with joined_hosts(arguments.coordinator, arguments.hosts, arguments.host_index):

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
-from consign_jax.config import ModelConfig
 from consign_jax.models.attention import sinusoids
 from consign_jax.models.conformer import FeedForward
 from consign_jax.models.text_decoder import TextDecoder
@@ -17,15 +16,18 @@ from consign_jax.parts import register_decoder
 
 
 class DecoderLayer(nn.Module):
-    config: ModelConfig
+    width: int
+    heads: int
+    expansion: int
+    dropout_rate: float
     dtype: DTypeLike
 
     def setup(self) -> None:
-        sizes = (self.config.width, self.config.decoder.heads, self.dtype)
+        sizes = (self.width, self.heads, self.dtype)
         self.self_attention, self.cross_attention = Attention(*sizes), Attention(*sizes)
         self.self_norm, self.cross_norm = nn.LayerNorm(dtype=self.dtype), nn.LayerNorm(dtype=self.dtype)
-        self.feed_forward = FeedForward(self.config.expansion, self.config.dropout, self.dtype)
-        self.dropout = nn.Dropout(self.config.dropout)
+        self.feed_forward = FeedForward(self.expansion, self.dropout_rate, self.dtype)
+        self.dropout = nn.Dropout(self.dropout_rate)
 
     def __call__(
         self,
@@ -57,7 +59,9 @@ class TransformerDecoder(TextDecoder):
 
     def setup(self) -> None:
         super().setup()
-        self.layers = [DecoderLayer(self.config, self.dtype) for _ in range(self.config.decoder.layers)]
+        config = self.config
+        sizes = (config.width, config.decoder.heads, config.expansion)
+        self.layers = [DecoderLayer(*sizes, config.dropout, self.dtype) for _ in range(config.decoder.layers)]
         self.norm = nn.LayerNorm(dtype=self.dtype)
 
     def remember(self, memory: Array) -> Any:

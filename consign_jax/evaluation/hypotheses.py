@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from consign_jax.batching.cache import PreparedClips
 from consign_jax.config import Decoding, TextDecoding
 from consign_jax.inference.continuous import Passage
 from consign_jax.inference.network import Network
 from consign_jax.inference.passages import read_clips
 from consign_jax.inference.translation import TranslatedText
-from consign_jax.pipeline.cache import PreparedClips
 from consign_jax.progress import progress_bar
 from consign_jax.types import FEATURES
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from consign_jax.batching.cache import PreparedClips
 from consign_jax.config import Decoding, DecodingConfig, TextDecoding
 from consign_jax.decoding.ensemble import ensemble_rules
 from consign_jax.errors import first_few
@@ -12,7 +13,6 @@ from consign_jax.evaluation.hypotheses import Hypotheses, Row
 from consign_jax.inference.network import Network
 from consign_jax.metrics.translation import translation_scores
 from consign_jax.metrics.wer import word_error_rate
-from consign_jax.pipeline.cache import PreparedClips
 from consign_jax.progress import log
 
 

@@ -7,12 +7,12 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 from jaxtyping import Float
 
+from consign_jax.batching.loader import Collator
+from consign_jax.batching.plan import BatchShape, Piece
 from consign_jax.errors import memory_explained
 from consign_jax.inference.network import Network
 from consign_jax.models.build import DECODER
 from consign_jax.models.inputs import model_inputs
-from consign_jax.pipeline.loader import Collator
-from consign_jax.pipeline.plan import BatchShape, Piece
 from consign_jax.recordings.jpeg import decode_frame
 from consign_jax.recordings.records import Record
 from consign_jax.types import BOUNDARY, FEATURES

@@ -11,17 +11,17 @@ from jax.sharding import Mesh
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
+from consign_jax.batching.loader import Collator, Records, load_batches, placements
+from consign_jax.batching.plan import BatchShape, Rows, plan_evaluation
 from consign_jax.config import Preprocessing
 from consign_jax.decoding.batches import bucket
 from consign_jax.decoding.ensemble import Decoder, HeadOutputs
+from consign_jax.devices.mesh import compiler_options, mesh_for, own_share, replicated, to_devices, tracing_for
 from consign_jax.errors import memory_explained
 from consign_jax.inference.stitching import Outputs, join_windows
 from consign_jax.inference.translation import TextSearch
 from consign_jax.models.build import DECODER, Encoder, build_decoder, build_encoder
 from consign_jax.models.inputs import model_inputs
-from consign_jax.ops.devices import compiler_options, mesh_for, own_share, replicated, to_devices, tracing_for
-from consign_jax.pipeline.loader import Collator, Records, load_batches, placements
-from consign_jax.pipeline.plan import BatchShape, Rows, plan_evaluation
 from consign_jax.progress import progress_bar
 from consign_jax.storage.model_folder import StoredModel
 from consign_jax.text.vocabulary import Vocabulary

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from consign_jax.batching.cache import PreparedClips
+from consign_jax.batching.loader import Records
 from consign_jax.files.video import Span
 from consign_jax.inference.continuous import ContinuousReader, Passage
 from consign_jax.inference.network import Network
 from consign_jax.inference.sentences import AtPauses, AtSegments, SentenceCutter
-from consign_jax.pipeline.cache import PreparedClips
-from consign_jax.pipeline.loader import Records
 from consign_jax.recordings.frames import Frame, frames_of, record_of
 from consign_jax.recordings.motion import Activity
 from consign_jax.storage.model_folder import ModelCard

@@ -7,9 +7,11 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
+from consign_jax.batching.cache import PreparedClips, prepare
 from consign_jax.config import DataConfig
 from consign_jax.config_file import load_parts
 from consign_jax.corpora.corpus import Corpus
+from consign_jax.devices.precision import inference_dtype
 from consign_jax.errors import UserError, first_few
 from consign_jax.files.locations import cache_folder
 from consign_jax.files.video import Span
@@ -21,9 +23,7 @@ from consign_jax.inference.passages import RecordingReader, is_read_whole, read_
 from consign_jax.inference.streaming import stream_glosses
 from consign_jax.inference.transcriber import Transcriber
 from consign_jax.inference.transcript import TimedGloss, Transcript, find_spikes, time_glosses
-from consign_jax.ops.precision import inference_dtype
-from consign_jax.pipeline.cache import PreparedClips, prepare
-from consign_jax.pipeline.extraction import with_landmarks
+from consign_jax.preparation.extraction import with_landmarks
 from consign_jax.progress import log, progress_bar
 from consign_jax.recordings.frames import Frame, record_of
 from consign_jax.recordings.motion import Activity

@@ -49,17 +49,21 @@ class ConvolutionModule(nn.Module):
 class ConformerLayer(nn.Module):
     """One Conformer layer. It runs in two halves, so that streams can exchange queries in between."""
 
-    config: ModelConfig
+    width: int
+    heads: int
+    expansion: int
+    kernel_size: int
+    dropout_rate: float
+    momentum: float
     dtype: DTypeLike
 
     def setup(self) -> None:
-        config = self.config
-        self.first_feed_forward = FeedForward(config.expansion, config.dropout, self.dtype)
+        self.first_feed_forward = FeedForward(self.expansion, self.dropout_rate, self.dtype)
         self.attention_norm = nn.LayerNorm(dtype=self.dtype)
-        self.attention = RelativeAttention(config.width, config.heads, self.dtype)
-        self.dropout = nn.Dropout(config.dropout)
-        self.convolution = ConvolutionModule(config.kernel_size, config.dropout, config.norm_momentum, self.dtype)
-        self.second_feed_forward = FeedForward(config.expansion, config.dropout, self.dtype)
+        self.attention = RelativeAttention(self.width, self.heads, self.dtype)
+        self.dropout = nn.Dropout(self.dropout_rate)
+        self.convolution = ConvolutionModule(self.kernel_size, self.dropout_rate, self.momentum, self.dtype)
+        self.second_feed_forward = FeedForward(self.expansion, self.dropout_rate, self.dtype)
         self.norm = nn.LayerNorm(dtype=self.dtype)
 
     def begin(self, x: Array, *, train: bool) -> tuple[Array, Array, Array]:
@@ -81,7 +85,11 @@ class Conformer(nn.Module):
     dtype: DTypeLike = jnp.float32
 
     def setup(self) -> None:
-        self.layers = [ConformerLayer(self.config, self.dtype) for _ in range(self.config.layers)]
+        config = self.config
+        sizes = (config.width, config.heads, config.expansion, config.kernel_size)
+        self.layers = [
+            ConformerLayer(*sizes, config.dropout, config.norm_momentum, self.dtype) for _ in range(config.layers)
+        ]
 
     def __call__(self, x: Float[Array, "R S D"], slots: Int[Array, "R S"] | None = None, *, train: bool) -> Array:
         slots = jnp.zeros(x.shape[:2], int) if slots is None else slots

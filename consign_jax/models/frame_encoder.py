@@ -15,8 +15,8 @@ from consign_jax.models.layers import dense
 from consign_jax.models.recurrent import BidirectionalGRU
 from consign_jax.models.resnet import IMAGENET_MEAN, IMAGENET_STD, ResNet18, first_modules
 from consign_jax.models.transformer import EncoderLayer
-from consign_jax.ops.devices import whole_rows
 from consign_jax.ops.packing import PADDING, zero_padding
+from consign_jax.ops.sharding import whole_rows
 from consign_jax.types import FEATURES, ModulePath
 
 RESNET = "resnet"
@@ -86,7 +86,8 @@ class FrameEncoder(nn.Module):
             if config.encoder.temporal_positions:
                 x += sinusoids(inputs.positions, config.width).astype(x.dtype)
             for index in range(config.layers):
-                x = EncoderLayer(config, self.dtype, name=f"layer{index}")(x, inputs.slots, train=train)
+                layer = EncoderLayer(config.heads, config.expansion, config.dropout, self.dtype, name=f"layer{index}")
+                x = layer(x, inputs.slots, train=train)
             return nn.LayerNorm(dtype=self.dtype, name="norm")(x)
         if config.translator == "rnn":
             for index in range(config.layers):

@@ -11,8 +11,8 @@ from consign_jax.config import Config, Preprocessing
 from consign_jax.models.layers import ClipConv, dense
 from consign_jax.models.norm import MaskedBatchNorm, Standardize
 from consign_jax.models.s3d import S3D
-from consign_jax.ops.devices import whole_rows
 from consign_jax.ops.packing import PADDING
+from consign_jax.ops.sharding import whole_rows
 from consign_jax.types import FlatVariables, ModulePath
 
 

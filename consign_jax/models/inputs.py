@@ -9,10 +9,10 @@ from jaxtyping import Array, Float, Int
 
 from consign_jax.config import AugmentConfig, ModelConfig, Preprocessing
 from consign_jax.ops.augment import disturb_keypoints, random_view, view_flow, view_frames, view_joints, view_points
-from consign_jax.ops.devices import whole_rows
 from consign_jax.ops.heatmaps import Heatmaps, gaussian_heatmaps
 from consign_jax.ops.packing import clip_positions, clip_slots, per_position
 from consign_jax.ops.pose_features import skeleton_features, track_features
+from consign_jax.ops.sharding import whole_rows
 from consign_jax.types import SKELETON_LAYOUTS, Batch
 
 

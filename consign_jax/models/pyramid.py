@@ -10,9 +10,9 @@ from jaxtyping import Array, Float, Int
 
 from consign_jax.models.layers import ClipConv, dense
 from consign_jax.models.units import ConvUnit
-from consign_jax.ops.devices import whole_rows
 from consign_jax.ops.packing import PADDING
 from consign_jax.ops.pooling import first_maximum
+from consign_jax.ops.sharding import whole_rows
 
 
 class AttentionalPyramid(nn.Module):

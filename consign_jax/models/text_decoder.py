@@ -57,8 +57,7 @@ class TextDecoder(nn.Module):
 
     def context(self, encoded: Array, positions: Array, visible: Array) -> Context:
         memory = self.memory_norm(zero_padding(encoded, visible.any(1)))
-        # The encoders of the two baselines already encode the order of the frames.
-        if self.config.encoder.temporal_positions and self.config.translator not in ("transformer", "rnn"):
+        if self.config.decoder_adds_positions:
             memory += sinusoids(positions, self.config.width).astype(self.dtype)
         return Context(self.remember(memory), visible)
 

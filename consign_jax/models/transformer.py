@@ -4,7 +4,6 @@ import flax.linen as nn
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
-from consign_jax.config import ModelConfig
 from consign_jax.models.attention import attend
 from consign_jax.models.conformer import FeedForward
 from consign_jax.models.layers import dense
@@ -31,15 +30,15 @@ class Attention(nn.Module):
 
 
 class EncoderLayer(nn.Module):
-    config: ModelConfig
+    heads: int
+    expansion: int
+    dropout: float
     dtype: DTypeLike
 
     @nn.compact
     def __call__(self, x: Float[Array, "R T D"], slots: Int[Array, "R T"], *, train: bool) -> Array:
-        attention = Attention(self.config.width, self.config.heads, self.dtype, name="attention")
+        attention = Attention(x.shape[-1], self.heads, self.dtype, name="attention")
         normed = nn.LayerNorm(dtype=self.dtype, name="norm")(x)
         attended = attention(normed, attention.keys_values(normed), slots[:, :, None] == slots[:, None])
-        x += nn.Dropout(self.config.dropout, deterministic=not train)(attended)
-        return x + FeedForward(self.config.expansion, self.config.dropout, self.dtype, name="feed_forward")(
-            x, train=train
-        )
+        x += nn.Dropout(self.dropout, deterministic=not train)(attended)
+        return x + FeedForward(self.expansion, self.dropout, self.dtype, name="feed_forward")(x, train=train)

@@ -14,8 +14,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from consign_jax.ops.convolution import CHANNEL_GROUP
-from consign_jax.ops.devices import stretches_of_a_row
 from consign_jax.ops.normalization import Moments, widened
+from consign_jax.ops.sharding import stretches_of_a_row
 
 # A tile is at most this many outputs wide. Larger tiles overlap less, but give more products that no patch needs.
 _TILE_OUTPUTS = 8

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from consign_jax.batching.cache import PreparedClips, prepare
 from consign_jax.config import Config, DataConfig, FlowMethod, TextConfig
 from consign_jax.corpora.corpus import SPLITS, Corpus
 from consign_jax.corpora.leaks import refuse_leaks, without_dev_leaks
@@ -13,9 +14,8 @@ from consign_jax.corpora.source import open_corpus
 from consign_jax.corpora.synthetic.corpus import demo_corpus
 from consign_jax.errors import UserError
 from consign_jax.files.locations import cache_folder, cache_key
-from consign_jax.pipeline.cache import PreparedClips, prepare
-from consign_jax.pipeline.extraction import with_landmarks
-from consign_jax.pipeline.survey import survey
+from consign_jax.preparation.extraction import with_landmarks
+from consign_jax.preparation.survey import survey
 from consign_jax.progress import log
 from consign_jax.recordings.landmarks import EXTRACTOR
 from consign_jax.text.tokens import Splitter, learn_splitter

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
+from consign_jax.batching.loader import Collator, load_batches, target_tables
+from consign_jax.batching.plan import BatchShape, plan_evaluation, plan_training
 from consign_jax.config import DEFAULT_ROWS
 from consign_jax.config_file import ConfigSource, resolve_config
 from consign_jax.corpora.corpus import Clip
 from consign_jax.errors import UserError
 from consign_jax.models.inputs import Inputs, model_inputs
-from consign_jax.pipeline.loader import Collator, load_batches, target_tables
-from consign_jax.pipeline.plan import BatchShape, plan_evaluation, plan_training
 from consign_jax.training.data import open_corpora, prepare_corpora
 from consign_jax.training.state import random_key
 from consign_jax.types import steps_needed

@@ -5,14 +5,14 @@ from typing import Any
 
 from jax.typing import DTypeLike
 
+from consign_jax.batching.cache import PreparedClips
+from consign_jax.batching.plan import BatchShape
 from consign_jax.config import Config
 from consign_jax.decoding.language_model import LanguageModel, build_language_model
+from consign_jax.devices.mesh import from_all_hosts, is_lead
 from consign_jax.evaluation import scoring
 from consign_jax.files.atomic import write_text
 from consign_jax.inference.network import Network
-from consign_jax.ops.devices import from_all_hosts, is_lead
-from consign_jax.pipeline.cache import PreparedClips
-from consign_jax.pipeline.plan import BatchShape
 from consign_jax.progress import log
 from consign_jax.storage.model_folder import StoredModel, load_card, save_decoding, save_model
 from consign_jax.storage.workdir import Workdir

@@ -8,9 +8,9 @@ import numpy as np
 import optax
 from jax.sharding import Mesh
 
+from consign_jax.devices.mesh import from_all_hosts
+from consign_jax.devices.precision import first_loss_scale
 from consign_jax.errors import is_out_of_memory
-from consign_jax.ops.devices import from_all_hosts
-from consign_jax.ops.precision import first_loss_scale
 from consign_jax.progress import log
 from consign_jax.training.state import TrainState, make_step, random_key
 from consign_jax.training.tasks.task import Task

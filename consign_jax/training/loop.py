@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from consign_jax.batching.loader import Collator, load_batches
+from consign_jax.batching.plan import BatchShape, plan_training
 from consign_jax.config import Config
+from consign_jax.devices.mesh import from_all_hosts, is_lead, is_one_host, mesh_for, own_share, replicated, to_devices
+from consign_jax.devices.precision import first_loss_scale
 from consign_jax.errors import UserError, listing
-from consign_jax.ops.devices import from_all_hosts, is_lead, is_one_host, mesh_for, own_share, replicated, to_devices
-from consign_jax.ops.precision import first_loss_scale
-from consign_jax.pipeline.loader import Collator, load_batches
-from consign_jax.pipeline.plan import BatchShape, plan_training
 from consign_jax.progress import log
 from consign_jax.storage.checkpoints import Checkpoints
 from consign_jax.training.fitting import fitted_step, memory_limit

@@ -11,18 +11,19 @@ from typing import Any
 
 import jax
 
+from consign_jax.batching.cache import READER
+from consign_jax.batching.plan import BatchShape
 from consign_jax.config import DEFAULT_ROWS, Config
 from consign_jax.config_file import ConfigSource, resolve_config
 from consign_jax.corpora.leaks import overlap
 from consign_jax.decoding.language_model import LanguageModel
+from consign_jax.devices.hosts import shared_cache
+from consign_jax.devices.mesh import from_all_hosts, is_lead
+from consign_jax.devices.precision import training_dtype
 from consign_jax.errors import memory_explained
 from consign_jax.evaluation.report.page import render_report
 from consign_jax.files.atomic import atomic_path, write_json, write_text
 from consign_jax.files.locations import cache_folder
-from consign_jax.ops.devices import from_all_hosts, is_lead
-from consign_jax.ops.precision import training_dtype
-from consign_jax.pipeline.cache import READER
-from consign_jax.pipeline.plan import BatchShape
 from consign_jax.progress import log, show_log
 from consign_jax.storage.checkpoints import load_variables, save_variables
 from consign_jax.storage.compilation import keep_compiled_programs
@@ -30,7 +31,6 @@ from consign_jax.storage.model_folder import StoredModel
 from consign_jax.storage.workdir import PRECISION_FILE, Workdir, stored_settings
 from consign_jax.training.data import Corpora, TrainingData, is_synthetic, open_corpora, prepare_corpora
 from consign_jax.training.finish import finish, gloss_language_model
-from consign_jax.training.hosts import shared_cache
 from consign_jax.training.loop import StageRun
 from consign_jax.training.monitor import Callback
 from consign_jax.training.reuse import copy_if_done

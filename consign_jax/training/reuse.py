@@ -10,9 +10,9 @@ from typing import Any
 
 from consign_jax.config import Config
 from consign_jax.config_file import flatten
+from consign_jax.devices.precision import training_precision
 from consign_jax.errors import first_few
 from consign_jax.files.atomic import atomic_path
-from consign_jax.ops.precision import training_precision
 from consign_jax.progress import log
 from consign_jax.storage.workdir import Workdir
 from consign_jax.training.stages import stage_model

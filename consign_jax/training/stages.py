@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from flax.traverse_util import flatten_dict
 
+from consign_jax.batching.cache import PreparedClips
 from consign_jax.config import Config, Decoding, ModelConfig, OptimizerConfig, StageConfig
+from consign_jax.devices.precision import training_dtype, training_precision
 from consign_jax.errors import UserError
 from consign_jax.models.consignformer import conformer_name
-from consign_jax.ops.precision import training_dtype, training_precision
-from consign_jax.pipeline.cache import PreparedClips
 from consign_jax.recordings.motion import Stillness
 from consign_jax.storage.model_folder import ModelCard
 from consign_jax.training.data import TrainingData, is_synthetic

@@ -12,8 +12,8 @@ from jax.sharding import Mesh
 from jaxtyping import Array
 
 from consign_jax.config import OptimizerConfig
-from consign_jax.ops.devices import batch_shardings, compiler_options, platform_of, replicated, tracing_for
-from consign_jax.ops.precision import next_loss_scale
+from consign_jax.devices.mesh import batch_shardings, compiler_options, platform_of, replicated, tracing_for
+from consign_jax.devices.precision import next_loss_scale
 from consign_jax.training.flat import Flat, Rate
 from consign_jax.types import Batch, Variables
 

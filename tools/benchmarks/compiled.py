@@ -12,9 +12,9 @@ from benchmarks import ours, work
 from benchmarks.cards import CARDS, absent_devices
 from benchmarks.kernels import list_kernels, totals
 from consign_jax.config import Config
+from consign_jax.devices.mesh import batch_shardings, mesh_for, replicated
+from consign_jax.devices.precision import training_dtype
 from consign_jax.inference.network import make_forward
-from consign_jax.ops.devices import batch_shardings, mesh_for, replicated
-from consign_jax.ops.precision import training_dtype
 from consign_jax.training.fitting import fitted_step, planned_bytes
 from consign_jax.training.state import flattened, initial_state, make_optimizer, random_key
 

@@ -16,16 +16,16 @@ import numpy as np
 from array_record.python.array_record_module import ArrayRecordWriter
 
 from benchmarks import work
+from consign_jax.batching.cache import Entry, PreparedClips
+from consign_jax.batching.loader import Collator, load_batches, target_tables
+from consign_jax.batching.plan import BatchShape
 from consign_jax.config import Config, Decoding, ModelConfig, Preprocessing
 from consign_jax.decoding.ensemble import Decoder
+from consign_jax.devices.mesh import mesh_for, replicated, to_devices
+from consign_jax.devices.precision import first_loss_scale, training_dtype
 from consign_jax.files.locations import cache_folder
 from consign_jax.inference.network import make_forward
 from consign_jax.ops.cpu import keep_freed_memory
-from consign_jax.ops.devices import mesh_for, replicated, to_devices
-from consign_jax.ops.precision import first_loss_scale, training_dtype
-from consign_jax.pipeline.cache import Entry, PreparedClips
-from consign_jax.pipeline.loader import Collator, load_batches, target_tables
-from consign_jax.pipeline.plan import BatchShape
 from consign_jax.recordings.jpeg import encode_frame
 from consign_jax.recordings.records import Record
 from consign_jax.storage.compilation import keep_compiled_programs

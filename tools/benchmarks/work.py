@@ -8,9 +8,9 @@ from statistics import median
 
 import numpy as np
 
+from consign_jax.batching.plan import BatchShape, Rows, plan_training
 from consign_jax.config import Config, ModelConfig
 from consign_jax.metrics.wer import word_error_rate
-from consign_jax.pipeline.plan import BatchShape, Rows, plan_training
 
 FRAME_SIZE, GLOSSES, WORDS, TEST_CLIPS = (210, 260), 1085, 2887, 642
 FRAMES_PER_GLOSS, FRAMES_PER_WORD = 15, 8

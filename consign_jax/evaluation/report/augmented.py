@@ -7,11 +7,11 @@ import cv2
 import jax
 import numpy as np
 
+from consign_jax.batching.cache import PreparedClips
+from consign_jax.batching.loader import Collator
+from consign_jax.batching.plan import BatchShape, Piece
 from consign_jax.config import AugmentConfig
 from consign_jax.models.inputs import model_inputs
-from consign_jax.pipeline.cache import PreparedClips
-from consign_jax.pipeline.loader import Collator
-from consign_jax.pipeline.plan import BatchShape, Piece
 from consign_jax.storage.model_folder import ModelCard
 
 _CLIPS, _FRAMES, _SIDE = 4, 8, 128

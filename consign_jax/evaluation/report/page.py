@@ -7,15 +7,18 @@ import json
 import platform
 from collections.abc import Collection, Mapping, Sequence
 from importlib import resources
-from pathlib import PurePosixPath, PureWindowsPath
+from pathlib import PureWindowsPath
 from typing import Any
 
 import jax
 import jinja2
 
+from consign_jax.batching.cache import PreparedClips
 from consign_jax.config import Config
 from consign_jax.config_file import flatten
 from consign_jax.corpora.corpus import SPLITS
+from consign_jax.devices.mesh import is_one_host
+from consign_jax.devices.precision import training_dtype
 from consign_jax.evaluation.report import charts
 from consign_jax.evaluation.report.attention_pictures import attention_pictures
 from consign_jax.evaluation.report.augmented import augmented_clips
@@ -24,14 +27,11 @@ from consign_jax.evaluation.tables import TEXT_SCORES
 from consign_jax.files.text import read_lines
 from consign_jax.inference.attention import trace_attention
 from consign_jax.inference.network import Network
-from consign_jax.ops.devices import is_one_host
-from consign_jax.ops.precision import training_dtype
-from consign_jax.pipeline.cache import PreparedClips
-from consign_jax.pipeline.workers import worker_count
 from consign_jax.recordings.sources import extract
 from consign_jax.storage.curves import read_curves
 from consign_jax.storage.model_folder import ModelCard, load_model
 from consign_jax.storage.workdir import PATH_SETTINGS, Workdir
+from consign_jax.workers import worker_count
 
 _PACKAGES = ("consign-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "sacrebleu")
 
@@ -77,7 +77,8 @@ def _shown_ids(ids: Sequence[str]) -> dict[str, str]:
     An id may be a path on this machine. Such ids keep only as many of their last parts as are needed to tell them
     apart.
     """
-    paths = {x: PurePosixPath(x).parts for x in ids if x.startswith(("/", "~", "..")) or PureWindowsPath(x).drive}
+    # A Windows path splits at slashes of both kinds.
+    paths = {x: PureWindowsPath(x).parts for x in ids if x.startswith(("/", "~", "..")) or PureWindowsPath(x).drive}
     depth = max(map(len, paths.values()), default=1)
     kept = next((n for n in range(1, depth) if len({parts[-n:] for parts in paths.values()}) == len(paths)), 1)
     return {x: "/".join(paths[x][-kept:]) if x in paths else x for x in ids}

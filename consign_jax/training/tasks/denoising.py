@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from consign_jax.batching.cache import PreparedClips
+from consign_jax.batching.loader import Collator, load_batches
+from consign_jax.batching.plan import BatchShape, plan_evaluation
+from consign_jax.devices.mesh import own_share, replicated, to_devices
 from consign_jax.models.denoiser import Denoised, Denoiser
-from consign_jax.ops.devices import own_share, replicated, to_devices
-from consign_jax.pipeline.cache import PreparedClips
-from consign_jax.pipeline.loader import Collator, load_batches
-from consign_jax.pipeline.plan import BatchShape, plan_evaluation
 from consign_jax.training.state import random_key
 from consign_jax.training.tasks.task import Loss, Task
 from consign_jax.types import Batch, Variables

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from consign_jax.batching.cache import PreparedClips
+from consign_jax.batching.loader import target_tables
+from consign_jax.batching.plan import BatchShape
 from consign_jax.evaluation.scoring import Scorer
 from consign_jax.models.build import Encoder, build_encoder
 from consign_jax.ops.ctc import packed_ctc_loss
-from consign_jax.pipeline.cache import PreparedClips
-from consign_jax.pipeline.loader import target_tables
-from consign_jax.pipeline.plan import BatchShape
 from consign_jax.text.vocabulary import Vocabulary
 from consign_jax.training.tasks.task import Loss, Task
 from consign_jax.types import Batch, Variables, steps_needed

@@ -11,11 +11,11 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
+from consign_jax.batching.cache import PreparedClips
+from consign_jax.batching.plan import BatchShape
 from consign_jax.config import AugmentConfig
 from consign_jax.inference.network import Network
 from consign_jax.models.inputs import Inputs, model_inputs
-from consign_jax.pipeline.cache import PreparedClips
-from consign_jax.pipeline.plan import BatchShape
 from consign_jax.storage.model_folder import ModelCard, StoredModel
 from consign_jax.types import Batch, FlatVariables, Variables
 

@@ -9,13 +9,13 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
+from consign_jax.batching.cache import PreparedClips
+from consign_jax.batching.loader import target_tables
+from consign_jax.batching.plan import BatchShape
 from consign_jax.config import TranslationConfig
 from consign_jax.models.build import DECODER, Encoder, build_decoder, build_encoder
 from consign_jax.models.inputs import Inputs
 from consign_jax.models.text_decoder import TextDecoder
-from consign_jax.pipeline.cache import PreparedClips
-from consign_jax.pipeline.loader import target_tables
-from consign_jax.pipeline.plan import BatchShape
 from consign_jax.text.tokens import Splitter
 from consign_jax.text.vocabulary import Vocabulary
 from consign_jax.training.tasks.recognition import Recognition

@@ -27,12 +27,12 @@ from consign_jax.corpora.problems import Problem
 from consign_jax.errors import UserError, first_few
 from consign_jax.files.atomic import atomic_path, remove_partial, write_json
 from consign_jax.files.locations import cache_key, remembered_states
-from consign_jax.pipeline.workers import thread_pool, worker_count
 from consign_jax.progress import log, progress_bar
 from consign_jax.recordings import layouts
 from consign_jax.recordings.motion import Activity
 from consign_jax.recordings.records import Record
 from consign_jax.recordings.sources import extract
+from consign_jax.workers import thread_pool, worker_count
 
 # Raise this when `extract` or `Record` gives other bytes for the same files.
 _VERSION = 2

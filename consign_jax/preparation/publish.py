@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from consign_jax.batching.cache import PreparedClips
 from consign_jax.corpora.corpus import SPLITS
 from consign_jax.errors import UserError, missing_extra
-from consign_jax.pipeline.cache import PreparedClips
 from consign_jax.recordings.frames import kept_moments, placed_keypoints
 from consign_jax.recordings.sources import ClipFiles
 from consign_jax.types import WHOLEBODY

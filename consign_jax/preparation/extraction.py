@@ -17,13 +17,13 @@ from consign_jax.files.atomic import atomic_path
 from consign_jax.files.downloads import file_digest
 from consign_jax.files.folders import content_digest
 from consign_jax.files.locations import cache_folder, cache_key, remembered_states
-from consign_jax.pipeline.workers import attempt_each, worker_count
 from consign_jax.progress import log, native_log_hidden
 from consign_jax.recordings.framing import Region
 from consign_jax.recordings.landmarks import BUNDLE, EXTRACTOR, Landmarker, load_bundle
 from consign_jax.recordings.timing import check_has_frames
 from consign_jax.recordings.tracking import Tracker
 from consign_jax.types import DEFAULT_FPS
+from consign_jax.workers import attempt_each, worker_count
 
 # This speed was measured on one core of a server. It is used only to estimate how long extraction will take.
 _FRAMES_PER_SECOND = 18

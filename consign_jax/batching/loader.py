@@ -6,15 +6,14 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-import grain
 import numpy as np
 
-from consign_jax.pipeline.plan import BatchShape, Piece, Rows
-from consign_jax.pipeline.workers import worker_count
+from consign_jax.batching.plan import BatchShape, Piece, Rows
 from consign_jax.recordings.flow import decode_flow
 from consign_jax.recordings.jpeg import decode_planes
 from consign_jax.recordings.records import Record
 from consign_jax.types import Batch, Planes, Share
+from consign_jax.workers import worker_count
 
 # Batches that are being filled or are waiting take at most this much memory, unless two batches alone need more.
 PREFETCH_BYTES = 512 * 2**20
@@ -96,17 +95,27 @@ def load_batches(
     """
     if not plan:
         return
-    threads, example = worker_count(workers), collator.records[plan[0][0][0].clip]
-    one_frame = [_blank(example, kind, BatchShape(1, 1, 1)) for kind in collator.inputs]
-    frame_bytes = sum(x.nbytes for blank in one_frame for x in (blank if isinstance(blank, Planes) else [blank]))
-    size = collator.shape.rows * collator.shape.row_frames * frame_bytes
-    ahead = min(_MOST_PREFETCHED, threads + 1, max(2, PREFETCH_BYTES // size))
+    threads = worker_count(workers)
     # The workers share out clips and not batches, so that many of them can be busy with few batches.
     with ThreadPoolExecutor(threads) as pool:
+        if len(plan) == 1:
+            yield send(collator(plan[0], pool.map))
+            return
+        # Importing Grain takes a tenth of the time of transcribing one clip, which has nothing to prefetch.
+        import grain
+
+        fitting = PREFETCH_BYTES // _batch_bytes(collator, collator.records[plan[0][0][0].clip])
+        ahead = min(_MOST_PREFETCHED, threads + 1, max(2, fitting))
         filled = grain.MapDataset.range(len(plan)).map(lambda step: collator(plan[step], pool.map))
         sent = filled.to_iter_dataset(grain.ReadOptions(num_threads=ahead, prefetch_buffer_size=ahead)).map(send)
         with closing(iter(grain.experimental.ThreadPrefetchIterDataset(sent, prefetch_buffer_size=1))) as batches:
             yield from batches
+
+
+def _batch_bytes(collator: Collator, example: Record) -> int:
+    one_frame = [_blank(example, kind, BatchShape(1, 1, 1)) for kind in collator.inputs]
+    frame_bytes = sum(x.nbytes for blank in one_frame for x in (blank if isinstance(blank, Planes) else [blank]))
+    return collator.shape.rows * collator.shape.row_frames * frame_bytes
 
 
 def _blank(example: Record, kind: str, shape: BatchShape) -> np.ndarray | Planes:

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import jax
 
+from consign_jax.devices.clusters import joining_arguments
+from consign_jax.devices.mesh import from_all_hosts, is_lead, is_one_host
 from consign_jax.errors import Interrupted, UserError
-from consign_jax.ops.devices import from_all_hosts, is_lead, is_one_host
 from consign_jax.progress import log
-from consign_jax.training.clusters import joining_arguments
 
 # After this long without a sign of life from a host, the others stop.
 _HEARTBEAT_SECONDS = 30

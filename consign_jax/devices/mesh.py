@@ -9,13 +9,12 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array
 
 from consign_jax.ops import cpu
 from consign_jax.ops.forms import forms_for
+from consign_jax.ops.sharding import ROWS, TIME
 from consign_jax.types import STRIDE, Batch, Share, steps_for
 
-_ROWS, _TIME = "rows", "time"
 # The backbones read these fields, so they are also split in time. The others are small, and are split by rows alone.
 _SPLIT_IN_TIME = ("frames", "flow", "points")
 _NOT_BY_CLIP = (*_SPLIT_IN_TIME, "joints", "features")
@@ -36,7 +35,7 @@ def mesh_for(rows: int, devices: Sequence[Any] | None = None) -> Mesh:
     # The devices are sorted by host, so that each host's share of a batch is contiguous.
     ordered = sorted(devices or jax.devices(), key=lambda device: (device.process_index, device.id))
     grid = np.array(ordered).reshape(math.gcd(rows, len(ordered)), -1)
-    return Mesh(grid, (_ROWS, _TIME), axis_types=(AxisType.Auto,) * 2)
+    return Mesh(grid, (ROWS, TIME), axis_types=(AxisType.Auto,) * 2)
 
 
 def replicated(mesh: Mesh | None = None) -> NamedSharding:
@@ -45,23 +44,8 @@ def replicated(mesh: Mesh | None = None) -> NamedSharding:
 
 def batch_shardings(mesh: Mesh) -> Any:
     """Returns a Batch that holds a sharding in place of each field."""
-    by_rows, by_time = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in ([_ROWS], [_ROWS, _TIME]))
+    by_rows, by_time = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in ([ROWS], [ROWS, TIME]))
     return Batch._make(by_time if name in _SPLIT_IN_TIME else by_rows for name in Batch._fields)
-
-
-def stretches_of_a_row() -> int:
-    """Returns how many devices share each row in the program that is being traced."""
-    return jax.sharding.get_abstract_mesh().shape.get(_TIME, 1)
-
-
-def whole_rows(x: Array) -> Array:
-    """Gathers the stretches of each row, so that its devices all hold the whole row. Call it where a backbone ends.
-
-    Attention and scans read all of a row. A row is small by then, so it is gathered once for all of them.
-    """
-    if stretches_of_a_row() == 1:
-        return x
-    return jax.lax.with_sharding_constraint(x, PartitionSpec(_ROWS))
 
 
 @contextmanager
@@ -102,9 +86,9 @@ def to_devices(batch: Batch) -> Batch:
 
 def _divisible_frames(row_frames: int, mesh: Mesh) -> int:
     """Returns the length of a row once masked frames are added, if needed, so that its devices can share it equally."""
-    if row_frames % mesh.shape[_TIME] == 0:
+    if row_frames % mesh.shape[TIME] == 0:
         return row_frames
-    unit = math.lcm(STRIDE, mesh.shape[_TIME])
+    unit = math.lcm(STRIDE, mesh.shape[TIME])
     return unit * steps_for(row_frames, unit)
 
 

@@ -4,21 +4,21 @@ from collections.abc import Iterable, Sequence
 from statistics import median
 from typing import Any, NamedTuple
 
+from consign_jax.batching.cache import detection_warnings
 from consign_jax.config import DataConfig, Preprocessing
 from consign_jax.corpora.corpus import SPLITS, Clip, Corpus
 from consign_jax.corpora.leaks import leak_warnings
 from consign_jax.corpora.problems import Problem, summarised
 from consign_jax.errors import first_few
 from consign_jax.files import video
-from consign_jax.pipeline.cache import detection_warnings
-from consign_jax.pipeline.survey import survey
-from consign_jax.pipeline.workers import attempt_each
+from consign_jax.preparation.survey import survey
 from consign_jax.recordings import layouts
 from consign_jax.recordings.frames import kept_moments, placed_keypoints
 from consign_jax.recordings.framing import Region
 from consign_jax.recordings.sources import ClipFiles
 from consign_jax.recordings.timing import within_limit
 from consign_jax.types import steps_for, steps_needed
+from consign_jax.workers import attempt_each
 
 
 class ClipFacts(NamedTuple):

@@ -1,0 +1,1 @@
+"""Turns clips into packed batches on the host: the cache, the plan and the loader."""

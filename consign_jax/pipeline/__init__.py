@@ -1,1 +1,0 @@
-"""Turns clips into packed batches. All of this runs on the host."""
