@@ -149,10 +149,9 @@ def test_running_out_of_memory_in_training_names_the_settings(small_corpus, tmp_
 @pytest.mark.parametrize("place", ["inference.network.make_forward", "decoding.batches._groups"])
 def test_running_out_of_memory_in_inference_gets_advice(keypoint_run, small_corpus, monkeypatch, consign, place):
     model, file = consign_jax.load(keypoint_run), next(small_corpus.parent.rglob("*.npy"))
-    model.card = model.card.model_copy(update={"decoding": model.card.decoding.model_copy(update={"beam_width": 2})})
     monkeypatch.setattr(f"consign_jax.{place}", exhausted("later"))
     with pytest.raises(UserError, match=r"out of memory.*JAX_PLATFORMS=cpu"):
-        model.transcribe(file)
+        model.transcribe(file, alternatives=2)
     monkeypatch.setattr("consign_jax.cli.models.export_model", exhausted("first"))
     assert "out of memory. Stop other programs" in consign("export", keypoint_run, "--out", "unused", status=2).err
 

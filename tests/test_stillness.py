@@ -86,6 +86,11 @@ def test_a_slow_sign_is_motion_at_any_frame_rate(fps):
     assert Activity.of(np.array(MotionMeter(fps, 133)(None, hand))).longest_stillness <= fps / 2
 
 
+def test_motion_ends_when_a_fast_hand_stops():
+    hand = np.minimum(np.arange(50), 9)[:, None, None] * np.full((64, 3), 0.2)
+    assert np.flatnonzero(np.array(MotionMeter(25, 133)(None, hand)) >= 1).tolist() == list(range(1, 10))
+
+
 @given(st.lists(st.tuples(st.booleans(), st.integers(1, 45)), min_size=1, max_size=8), st.booleans())
 def test_every_frame_that_moves_or_lies_in_a_hold_is_kept_and_no_frame_deep_in_a_rest(runs, live):
     moving = np.array([moves for moves, length in runs for _ in range(length)])

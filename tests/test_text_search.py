@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from consign_jax import UserError
 from consign_jax.config import ModelConfig, TextConfig, TextDecoding
 from consign_jax.decoding.text_beam import text_beam_search
+from consign_jax.inference.alternatives import ranked
 from consign_jax.inference.translation import TextSearch
 from consign_jax.models.build import build_decoder
 from consign_jax.text.tokens import join_tokens, learn_splitter, tidy_text
@@ -51,8 +52,8 @@ def code(prefix):
     return functools.reduce(lambda number, token: number * CLASSES + token, prefix, 0)
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def search(table, width, penalty):
+@functools.partial(jax.jit, static_argnums=(1, 3))
+def search(table, width, penalty, count=1):
     """A decoder that looks its whole prefix up in a table, so a state that follows the wrong beam shows."""
 
     def step(last, place, numbers):
@@ -60,7 +61,7 @@ def search(table, width, penalty):
         return table[jnp.arange(len(table))[:, None], numbers], numbers
 
     return text_beam_search(
-        step, jnp.zeros((len(table), width), int), jnp.ones(len(table), bool), width, LIMIT, penalty
+        step, jnp.zeros((len(table), width), int), jnp.ones(len(table), bool), width, LIMIT, penalty, count
     )
 
 
@@ -78,6 +79,14 @@ def test_a_wide_search_equals_brute_force_under_its_penalty_and_any_smaller(seed
         for alpha in (penalty, penalty / 2):
             text, score = max(all_texts(table), key=lambda x: x[1] / ((5 + len(x[0])) / 6) ** alpha)
             assert best_hypothesis(found, alpha) == (text, pytest.approx(score, abs=1e-4))
+
+
+@given(st.integers(0, 10**6), st.sampled_from([0.0, 2.0]))
+def test_the_five_best_of_a_wide_search_are_those_of_brute_force(seed, penalty):
+    table = log_softmax(2 * np.random.default_rng(seed).standard_normal((CLASSES**LIMIT, CLASSES)))
+    [found] = jax.device_get(search(table[None], 24, penalty, 5)).hypotheses()
+    expected = sorted(all_texts(table), key=lambda x: -x[1] / ((5 + len(x[0])) / 6) ** penalty)[:5]
+    assert [labels for labels, _ in ranked(found, penalty, 5)] == [text for text, _ in expected]
 
 
 @given(st.integers(0, 10**6))

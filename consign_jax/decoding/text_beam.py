@@ -16,18 +16,22 @@ Step = Callable[[Array, Array, Any], tuple[Array, Any]]
 
 
 class Texts(NamedTuple):
-    """Holds each clip's likeliest text of each length.
+    """Holds each clip's likeliest texts of each length, shortest first. By default there is one of each.
 
-    One search therefore serves every length penalty up to the one that it ran with. The longest entry, which is one
-    token over the limit, is a text that had not ended. A length with no text scores -inf.
+    One search therefore serves every length penalty up to the one that it ran with. The longest entries, which are one
+    token over the limit, are texts that had not ended. An entry with no text scores -inf.
     """
 
-    tokens: Int[AnyArray, "B lengths L"]
-    log_probs: Float[AnyArray, "B lengths"]
+    tokens: Int[AnyArray, "B entries L"]
+    log_probs: Float[AnyArray, "B entries"]
 
     def hypotheses(self) -> list[list[Hypothesis]]:
+        lengths = np.arange(self.tokens.shape[2] + 1).repeat(self.tokens.shape[1] // (self.tokens.shape[2] + 1))
         return [
-            [Hypothesis(tuple(tokens[n, :n].tolist()), float(scores[n])) for n in np.flatnonzero(scores > -np.inf)]
+            [
+                Hypothesis(tuple(tokens[n, : lengths[n]].tolist()), float(scores[n]))
+                for n in np.flatnonzero(scores > -np.inf)
+            ]
             for tokens, scores in zip(self.tokens, self.log_probs, strict=True)
         ]
 
@@ -41,15 +45,22 @@ class _Search(NamedTuple):
 
 
 def text_beam_search(
-    step: Step, state: Any, active: Bool[Array, "B"], width: int, limit: int, length_penalty: Array | float = 0.0
+    step: Step,
+    state: Any,
+    active: Bool[Array, "B"],
+    width: int,
+    limit: int,
+    length_penalty: Array | float = 0.0,
+    count: int = 1,
 ) -> Texts:
     """Finds texts of up to `limit` tokens. Each array of `state` starts with the axes B and W. Width 1 is greedy.
 
-    A clip stops when no open beam could overtake its best text, however long that beam went on.
+    A clip stops when no open beam could overtake any of its `count` best texts, however long that beam went on.
+    `count` must not exceed `width`.
     """
     batch, steps = len(active), limit + 1
     clips = jnp.arange(batch)[:, None]
-    discounts = length_discount(jnp.arange(steps + 1), length_penalty)
+    discounts = length_discount(jnp.arange(steps + 1), length_penalty).repeat(count)
 
     def extend(search: _Search) -> _Search:
         place = search.place
@@ -60,8 +71,8 @@ def text_beam_search(
         log_probs, chosen = jax.lax.top_k((search.log_probs[..., None] + next_log_probs).reshape(batch, -1), width)
         sources, token = chosen // candidates.shape[-1], candidates.reshape(batch, -1)[clips, chosen]
         tokens = search.tokens[clips, sources].at[:, :, place].set(token)
-        found = _record(search.found, place, tokens, jnp.where(token == BOUNDARY, log_probs, -jnp.inf))
-        may_win = log_probs.max(-1) / discounts[-1] > (found.log_probs / discounts).max(-1)
+        found = _record(search.found, place, tokens, jnp.where(token == BOUNDARY, log_probs, -jnp.inf), count)
+        may_win = log_probs.max(-1) / discounts[-1] > jax.lax.top_k(found.log_probs / discounts, count)[0][:, -1]
         log_probs = jnp.where((token != BOUNDARY) & may_win[:, None], log_probs, -jnp.inf)
         state = jax.tree.map(lambda x: x[clips, sources], state) if width > 1 else state
         return _Search(place + 1, tokens, log_probs, state, found)
@@ -71,12 +82,17 @@ def text_beam_search(
         jnp.zeros((batch, width, steps), jnp.int32),
         jnp.where(active[:, None] & (jnp.arange(width) == 0), 0.0, -jnp.inf),
         state,
-        Texts(jnp.zeros((batch, steps + 1, steps), jnp.int32), jnp.full((batch, steps + 1), -jnp.inf)),
+        Texts(jnp.zeros((batch, len(discounts), steps), jnp.int32), jnp.full((batch, len(discounts)), -jnp.inf)),
     )
     end = jax.lax.while_loop(lambda s: (s.place < steps) & (s.log_probs > -jnp.inf).any(), extend, start)
-    return _record(end.found, steps, end.tokens, end.log_probs)
+    return _record(end.found, steps, end.tokens, end.log_probs, count)
 
 
-def _record(found: Texts, length: Array | int, tokens: Array, log_probs: Array) -> Texts:
-    best = tokens[jnp.arange(len(tokens)), log_probs.argmax(-1)]
-    return Texts(found.tokens.at[:, length].set(best), found.log_probs.at[:, length].set(log_probs.max(-1)))
+def _record(found: Texts, length: Array | int, tokens: Array, log_probs: Array, count: int) -> Texts:
+    log_probs, beams = jax.lax.top_k(log_probs, count)
+    best = Texts(tokens[jnp.arange(len(tokens))[:, None], beams], log_probs)
+    return jax.tree.map(
+        lambda held, new: jax.lax.dynamic_update_slice_in_dim(held, new.astype(held.dtype), length * count, 1),
+        found,
+        best,
+    )

@@ -51,7 +51,7 @@ class Transcriber:
             self._sentences.append(TimedSentence("", *times))
             return
         search, (width, penalty) = self._network.text_search([encoded]), card.text_decoding.model_dump().values()
-        [found] = search.candidates(max(width, self._count), penalty)
+        [found] = search.candidates(max(width, self._count), penalty, self._count or 1)
         best = [(search.translated(labels), score) for labels, score in ranked(found, penalty, self._count or 1)]
         if best[0][0].cut:
             log.warning(f"the translation at {start:.1f} s was cut at {card.token_limit} tokens, the model's limit")

@@ -34,31 +34,39 @@ class TextSearch:
     ) -> None:
         self._search = functools.partial(search_texts, decoder, limit, parameters)
         self._vocabulary, self._limit, self.encoded = vocabulary, limit, encoded
-        self._found: dict[int, tuple[float, list[list[Hypothesis]]]] = {}
+        self._found: dict[tuple[int, int], tuple[float, list[list[Hypothesis]]]] = {}
 
     def decode(self, settings: TextDecoding) -> list[TranslatedText]:
         candidates = self.candidates(settings.beam_width, settings.length_penalty)
         return [self.translated(best_hypothesis(found, settings.length_penalty).labels) for found in candidates]
 
-    def candidates(self, width: int, penalty: float) -> list[list[Hypothesis]]:
-        """Returns each clip's likeliest text of each length that the search reached."""
+    def candidates(self, width: int, penalty: float, count: int = 1) -> list[list[Hypothesis]]:
+        """Returns the texts that the search found for each clip. They include its `count` best."""
 
         def search(clips: list[int], encoded: np.ndarray, lengths: np.ndarray) -> list[list[Hypothesis]]:
-            return jax.device_get(self._search(encoded, lengths, penalty, width=width)).hypotheses()
+            return jax.device_get(self._search(encoded, lengths, penalty, width=width, count=count)).hypotheses()
 
-        if width not in self._found or self._found[width][0] < penalty:
+        if (width, count) not in self._found or self._found[width, count][0] < penalty:
             # The weights may span hosts, which must all start their programs in one order.
-            self._found[width] = (penalty, map_batches(search, self.encoded, _BATCH_STEPS, threads=1))
-        return self._found[width][1]
+            self._found[width, count] = (penalty, map_batches(search, self.encoded, _BATCH_STEPS, threads=1))
+        return self._found[width, count][1]
 
     def translated(self, tokens: tuple[int, ...]) -> TranslatedText:
         kept = tokens[: self._limit]
         return TranslatedText(join_tokens(self._vocabulary.decode(kept)), kept, kept != tokens)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), static_argnames="width")
+@functools.partial(jax.jit, static_argnums=(0, 1), static_argnames=("width", "count"))
 def search_texts(
-    decoder: TextDecoder, limit: int, parameters: Any, encoded: Array, lengths: Array, penalty: Array, *, width: int
+    decoder: TextDecoder,
+    limit: int,
+    parameters: Any,
+    encoded: Array,
+    lengths: Array,
+    penalty: Array,
+    *,
+    width: int,
+    count: int = 1,
 ) -> Texts:
     batch, steps, _ = encoded.shape
     apply: Any = functools.partial(decoder.apply, {"params": parameters})
@@ -71,4 +79,4 @@ def search_texts(
         return jax.nn.log_softmax(logits[:, :, 0]), state
 
     state = apply(batch, width, limit + 1, method="empty_state")
-    return text_beam_search(step, state, lengths > 0, width, limit, penalty)
+    return text_beam_search(step, state, lengths > 0, width, limit, penalty, count)

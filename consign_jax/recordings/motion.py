@@ -102,8 +102,10 @@ class MotionMeter:
 
         A point that is lost keeps its last position. Hands that come into view count as having moved.
         """
-        now = self._smoothed = _first_known(places + self._smoothing * (self._smoothed - places), places)
-        motion = float(np.fmax.reduce(np.abs(now - self._reference), initial=0))
+        self._smoothed = _first_known(places + self._smoothing * (self._smoothed - places), places)
+        # Both must move, because a smoothed position goes on drifting after the signer has stopped.
+        now = np.stack([self._smoothed, places])
+        motion = float(np.fmax.reduce(np.abs(now - self._reference).min(0), initial=0))
         motion = max(motion, MOVING * (has_hands and self._absent > self._oldest / 2))
         self._absent = 0 if has_hands else self._absent + 1
         self._reference = _first_known(*((now, self._reference) if self._renews(motion) else (self._reference, now)))
