@@ -1,4 +1,4 @@
-"""The named parts that a model is put together from: streams and text decoders.
+"""Keeps the registries of the named parts that a model is put together from: streams and text decoders.
 
 A part is a Flax module that is registered under a name. The fields of the module are its options. A part can come
 from this package, from a user's own file, or from an installed package that has an entry point in `ENTRY_POINTS`.
@@ -24,14 +24,17 @@ ENTRY_POINTS = "consign_jax.parts"
 _RESERVED = re.compile(
     "pretrain|joint|fusion|translation|distil|stream|frames|decoder|encoded|mean|rescore|.*_(apn|front)"
 )
-# Whoever builds a module gives it these.
+# These fields are set by the code that builds a module, so they are not options.
 _GIVEN_FIELDS = ("parent", "name", "dtype", "classes", "config")
 
 Part = TypeVar("Part", bound=type)
 
 
 class Registry:
-    """Each part of this package is a file of its name in one folder, and is imported when it is first needed."""
+    """Maps names to the parts of one kind.
+
+    Each built-in part is in a file of the same name in `folder`, and is imported when it is first needed.
+    """
 
     def __init__(self, kind: str, folder: str) -> None:
         self._kind, self._folder = kind, folder
@@ -50,7 +53,7 @@ class Registry:
             if is_taken or _RESERVED.fullmatch(name) or not re.fullmatch("[a-z][a-z0-9_]*", name):
                 raise UserError(f"A {self._kind} cannot be named {name!r}. Choose another name in lower case.")
             if name in self._parts:
-                # Compiled functions know a model only by the names of its parts.
+                # Compiled functions know a model only by the names of its parts, so they would keep the old code.
                 sys.modules["jax"].clear_caches()
             self._parts[name], self._types[part] = part, get_type_hints(part) if name not in self.built_in else {}
             return part
@@ -71,9 +74,10 @@ class Registry:
         return self._parts[name]
 
     def checked_options(self, name: str, given: Mapping[str, Any], settings: Collection[str]) -> dict[str, Any]:
-        """Returns all of a part's options with their defaults, so that a stored model keeps its own.
+        """Checks the `given` options, and returns them with the defaults of all the part's other options.
 
-        A field that is named like one of the model's `settings` takes that setting, and is no option.
+        A stored model thus keeps its values if a default changes. For a built-in part with no options given, the result
+        is empty. A field that is named like one of the model's `settings` takes that setting, and is not an option.
         """
         if name in self.built_in and not given:
             return {}
@@ -102,12 +106,12 @@ STREAMS, DECODERS = Registry("stream", "streams"), Registry("text decoder", "dec
 
 
 def register_stream(name: str) -> Callable[[Part], Part]:
-    """Returns a decorator for a subclass of `FrontEnd`. Afterwards `name` can stand in `model.streams`."""
+    """Returns a decorator for a subclass of `FrontEnd`. Afterwards `name` can be used in `model.streams`."""
     return STREAMS.register(name)
 
 
 def register_decoder(name: str) -> Callable[[Part], Part]:
-    """Returns a decorator for a subclass of `TextDecoder`. Afterwards `name` can stand in `model.decoder.kind`."""
+    """Returns a decorator for a subclass of `TextDecoder`. Afterwards `name` can be used as `model.decoder.kind`."""
     return DECODERS.register(name)
 
 

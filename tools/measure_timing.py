@@ -1,8 +1,9 @@
-"""Measures alignment against true spans, and a split's sentences read as one recording. See docs/results.md.
+"""Compares aligned glosses with their true spans, and scores a split's sentences joined into one recording.
 
     python tools/measure_timing.py MODEL CORPUS [--split dev] [--keep DIR]
 
-CORPUS is a folder with a manifest.csv and a spans.csv, in seconds (start, end) or frames (first_frame, last_frame).
+CORPUS is a folder with a manifest.csv and a spans.csv. The spans are in seconds (start, end) or in frames
+(first_frame, last_frame). See docs/results.md.
 """
 
 import argparse

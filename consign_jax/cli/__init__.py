@@ -1,1 +1,1 @@
-"""Flags and dispatch."""
+"""This package parses the flags of the `consign` command, and holds the function that runs each verb."""

@@ -1,4 +1,4 @@
-"""The command line."""
+"""Defines and parses the command line's verbs and flags."""
 
 import argparse
 import re
@@ -19,7 +19,7 @@ _TABLES = ("text", "markdown", "latex", "csv")
 _TABLE = ("--column", "--gloss-separator")
 _CORPUS = ("--gloss-tier", "--text-tier", "--media", *_TABLE)
 _UNSTATED = ("--fps", "--frame-size")
-# The flag for each setting of `data`, in the verbs that take no config.
+# Verbs that take no config accept these settings of `data` as flags.
 _DATA_FLAGS = {
     **{name: f"--{name.replace('_', '-')}" for name in ("keypoints", "landmarker", "workers", "frame_size", "media")},
     **{name: f"--{name.replace('_', '-')}" for name in ("gloss_tier", "text_tier", "gloss_separator")},
@@ -114,12 +114,12 @@ def data_settings(arguments: argparse.Namespace) -> "DataConfig":
 
 
 def reading_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """For a model's methods that take a file."""
+    """Returns the keyword arguments that tell a model's methods how to read a file."""
     return {name: getattr(arguments, name) for name in ("crop", "fps", "frame_size")}
 
 
 def option_spellings(arguments: argparse.Namespace) -> dict[str, str]:
-    """How this verb takes each setting of `data`."""
+    """Returns the flag by which this verb takes each setting of `data`."""
     return {name: f"{_OVERRIDE}data.{name}" for name in _DATA_FLAGS} if "config" in arguments else _DATA_FLAGS
 
 
@@ -138,7 +138,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         else:
             rest.append(word)
     arguments, more = parser.parse_known_args(rest)
-    # Before Python 3.12.7, argparse leaves over the files that follow an option.
+    # Before Python 3.12.7, argparse leaves the files that follow an option unparsed.
     if more and ("files" not in arguments or any(word.startswith("-") for word in more)):
         parser.error(f"unrecognized arguments: {' '.join(more)}")
     if more:

@@ -1,4 +1,4 @@
-"""The verbs that work on recordings without a model."""
+"""Runs the verbs that work on recordings without a model."""
 
 import json
 import sys
@@ -36,7 +36,7 @@ def check(arguments: Namespace) -> int:
 
 
 def keypoints(arguments: Namespace) -> int:
-    """A video whose file was made from it is passed over, so the same command resumes."""
+    """Extracts keypoints. It skips a video whose keypoint file was made from it, so the same command resumes."""
     clips = _keypoint_jobs(list(map(Path, arguments.videos)), Path(arguments.out))
     done = [target for target, clip in clips.items() if target.exists() and clip.files[0].exists()]
     foreign = [target for target in done if not is_made_from(target, clips[target].files[0], arguments.crop)]

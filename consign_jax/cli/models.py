@@ -1,4 +1,4 @@
-"""The verbs that score, inspect, export or serve a trained model."""
+"""Runs the verbs that score, inspect, export or serve a trained model."""
 
 import json
 from argparse import Namespace

@@ -1,4 +1,4 @@
-"""The verbs that score files."""
+"""Runs the verbs that score files."""
 
 import json
 from argparse import Namespace

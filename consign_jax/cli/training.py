@@ -1,4 +1,4 @@
-"""The verbs that take a config. JAX loads only once the config and the corpus's path are known to be right."""
+"""Runs the verbs that take a config. JAX loads only once the config and the corpus's path are known to be right."""
 
 import shlex
 import sys
@@ -61,7 +61,7 @@ def ablate(arguments: Namespace) -> None:
     folder = local_path(arguments.workdir or f"runs/{config.name}_ablation")
     runs = ablation.ablate(config, folder, arguments.seeds, arguments.only)
     first = Workdir(next(iter(runs.values()))[0])
-    # A dev split that is held out of train differs by seed.
+    # Test is preferred, because a dev split that is held out of train differs from seed to seed.
     split = "test" if (first.hypotheses / "test.jsonl").exists() else "dev"
     print(comparison_table(compare(runs, split=split), arguments.format), end="")
 
@@ -70,7 +70,7 @@ def prepare(arguments: Namespace) -> None:
     config = resolve_config(arguments.config, arguments.overrides)
     corpora = open_corpora(config)
     if config.weights.start_from:
-        # The model that it starts from decides the frames' size.
+        # The model that training starts from decides the frames' size.
         from consign_jax.training.start import starting_point
 
         config, _ = starting_point(config)
@@ -102,6 +102,6 @@ def _show_example(workdir: Path, corpus_path: Path, parts: list[str]) -> None:
 
 
 def _program() -> Path:
-    """The `consign` of this environment, which need not be on the PATH."""
+    """Returns the path of this environment's `consign` script, which may not be on the PATH."""
     script = Path(sys.executable).with_name("consign")
     return script.relative_to(Path.cwd()) if script.is_relative_to(Path.cwd()) else script

@@ -1,4 +1,4 @@
-"""The verbs that give timed glosses and text."""
+"""Runs the verbs that give timed glosses and text."""
 
 import sys
 from argparse import Namespace
@@ -27,7 +27,7 @@ _LINE_FORMATS = ("text", "json")
 
 
 def transcribe(arguments: Namespace) -> int:
-    """A bad file is reported, and the rest are still transcribed."""
+    """Transcribes recordings or the camera. A bad file is reported, and the rest are still transcribed."""
     keep_freed_memory()
     if (arguments.camera is None) == (not arguments.files):
         raise UserError("Give either recordings or --camera.")
@@ -69,10 +69,10 @@ def align(arguments: Namespace) -> int:
 
 
 class _Output:
-    """Where transcripts go. It refuses what it could not write before any work is done."""
+    """Writes transcripts to files or to stdout. It checks the output paths before any work is done."""
 
     def __init__(self, arguments: Namespace, files: Sequence[str], several: bool, folders: Sequence[Path] = ()) -> None:
-        """The outputs mirror the `folders` in which the files were found."""
+        """The output files mirror the layout of the `folders` in which the input files were found."""
         self._format, self._several, self._overwrite = arguments.format, several, arguments.overwrite
         self._times = arguments.verb == "align"
         self._out = out = Path(arguments.out).expanduser() if arguments.out else None
@@ -150,7 +150,7 @@ def _attempts(run: Callable[[str], Transcript], files: Iterable[str]) -> Iterato
 
 
 def _by_recording(outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
-    """Clips of one recording share a document."""
+    """Merges the transcripts of each recording's clips, so that the recording gets one document."""
     parts: dict[str, list[Transcript]] = {}
     for outcome in outcomes:
         if isinstance(outcome, UserError):
@@ -162,7 +162,7 @@ def _by_recording(outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
 
 
 def _recordings(file: str) -> list[str]:
-    """A folder stands for the recordings in it, unless it holds frames."""
+    """Returns the recordings in a folder. A file or a folder of frames is one recording itself."""
     found = recordings_in(Path(file), or_keypoints=True)
     return [file] if found == [Path(file)] else list(map(str, found))
 

@@ -1,1 +1,1 @@
-"""Running a trained model."""
+"""This package runs a trained model."""

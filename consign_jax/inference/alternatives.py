@@ -1,4 +1,4 @@
-"""The n-best list of a recording."""
+"""Builds the n-best list of a recording, which holds its likeliest readings."""
 
 import heapq
 from collections.abc import Iterable, Sequence
@@ -26,7 +26,7 @@ def ranked(found: Iterable[Hypothesis], length_penalty: float, count: int) -> li
 
 
 def followed_by(before: Sequence[Alternative], after: Sequence[Alternative], count: int) -> list[Alternative]:
-    """Returns the best readings of two stretches of a recording together."""
+    """Joins the readings of two successive stretches of a recording, and returns the `count` best distinct ones."""
     joined = [
         Alternative(x.glosses + y.glosses, None if y.text is None else f"{x} {y}".strip(), x.score + y.score)
         for x in before

@@ -1,4 +1,4 @@
-"""What a translator attends to in one clip."""
+"""Traces what a translator attends to in one clip."""
 
 from typing import Any, NamedTuple
 
@@ -21,17 +21,20 @@ _SHOWN_FRAMES = 12
 
 
 class AttentionTrace(NamedTuple):
-    tokens: tuple[str, ...]  # of the translation. The decoder has one more place, where it ends the text.
+    tokens: tuple[str, ...]  # These form the translation. The decoder has one more place, where it ends the text.
     seconds: float
-    self_attention: list[Float[np.ndarray, "heads places places"]]  # by layer; a recurrent decoder has none
+    self_attention: list[Float[np.ndarray, "heads places places"]]  # one per layer; a recurrent decoder has none
     cross_attention: list[Float[np.ndarray, "heads places steps"]]
-    frames: dict[float, np.ndarray]  # a few, as RGB by their time; none without 2D attention
+    frames: dict[float, np.ndarray]  # a few RGB frames, keyed by their time in seconds; empty without 2D attention
     maps: list[Float[np.ndarray, "H W"]]  # the attention that each pixel of those frames receives
 
 
 @memory_explained()
 def trace_attention(network: Network, record: Record, images: Record) -> AttentionTrace:
-    """`images` is the same clip with its frames, which a record of optical flow does not hold."""
+    """Translates the clip in `record`, and returns the model's attention weights.
+
+    `images` is the same clip with its frames, which a record of optical flow does not hold.
+    """
     card = network.card
     search = network.text_search(network.outputs([record], [record.length], [FEATURES])[FEATURES])
     [translation], [encoded] = search.decode(card.text_decoding), search.encoded

@@ -1,4 +1,4 @@
-"""Glosses from a recording of any length, read in overlapping windows."""
+"""Reads glosses from a recording of any length, by running the network on overlapping windows."""
 
 import itertools
 import math
@@ -20,7 +20,7 @@ _PIECE_STEPS = 512
 
 
 class Passage(NamedTuple):
-    """What the network made of a stretch of a recording. Only a sentence has `FEATURES` among its outputs."""
+    """The network's outputs for a stretch of a recording. They include `FEATURES` only if it is a sentence."""
 
     start: float  # seconds
     frames: int
@@ -28,7 +28,10 @@ class Passage(NamedTuple):
 
 
 class Pace(NamedTuple):
-    """In steps. A window is read after each hop, and its last `lookahead` steps wait for the next one."""
+    """The sizes of the windows in which a recording is read. All of them are counted in steps.
+
+    A window is read after each hop. Its last `lookahead` steps are held back until the next window has been read.
+    """
 
     window: int
     first: int  # the length of the first window
@@ -37,7 +40,10 @@ class Pace(NamedTuple):
 
     @classmethod
     def offline(cls, card: ModelCard) -> "Pace":
-        """Windows overlap by about four signs, but at least 16 steps and at most a third."""
+        """Returns the pace for a file. Windows overlap by about four signs or 16 steps, whichever is more.
+
+        The overlap is at most a third of a window.
+        """
         window = card.row_frames // card.architecture.stride
         four_signs = math.ceil(8 * card.sign_reach * card.preprocessing.fps / card.architecture.stride)
         overlap = max(1, min(window // 3, max(16, four_signs)))
@@ -45,7 +51,11 @@ class Pace(NamedTuple):
 
     @classmethod
     def live(cls, card: ModelCard) -> "Pace":
-        """A hop of a second, and about two signs of context on each side."""
+        """Returns the pace for live video, which has a hop of about a second.
+
+        The lookahead is about one sign or a second, whichever is longer, and about twice as much context comes before
+        the hop. Neither the hop nor the lookahead exceeds a quarter of a row.
+        """
         per_second = card.preprocessing.fps / card.architecture.stride
         row = card.row_frames // card.architecture.stride
         hop = min(max(1, round(per_second)), row // 4)
@@ -54,15 +64,16 @@ class Pace(NamedTuple):
 
 
 def live_delay(card: ModelCard) -> float:
-    """The most seconds of video that pass between the end of a gloss's spike and its being yielded."""
+    """Returns the longest delay, in seconds of video, from the end of a gloss's spike until the gloss is yielded."""
     pace, stride = Pace.live(card), card.architecture.stride
-    # A step is centred on its first frame, the frame after a window ends it, and resampling looks one further.
+    # The extra frames have three causes: a step is centred on its first frame, a window is read only once the next
+    # frame has arrived, and resampling looks one more frame ahead.
     frames = (pace.hop + pace.lookahead + 1) * stride + (stride - 1) / 2 + 2
     return frames / card.preprocessing.fps + card.sign_reach
 
 
 class ContinuousReader:
-    """Reads one recording. Its memory does not grow with the recording's length, but for the glosses themselves."""
+    """Reads one recording. Apart from the glosses it finds, its memory does not grow with the recording's length."""
 
     def __init__(self, network: Network, frames: Iterable[Frame]) -> None:
         self._network, self._card, self._frames = network, network.card, frames
@@ -71,7 +82,7 @@ class ContinuousReader:
         self._start, self._count = 0.0, 0
 
     def pieces(self, heads: Sequence[str]) -> Iterator[Passage]:
-        """The outputs of those heads, cut where a search can start afresh."""
+        """Yields the outputs of `heads` in passages, which are cut at pauses so that each can be searched alone."""
         stride, done = self._card.architecture.stride, 0
         for piece in _pieces(self._blocks(Pace.offline(self._card), heads), self._card.search_heads):
             frames = min(stride * len(piece[heads[0]]), self._count - done)
@@ -79,12 +90,12 @@ class ContinuousReader:
             done += frames
 
     def columns(self, classes: Sequence[int]) -> tuple[np.ndarray, float, int]:
-        """The log-probabilities of some classes throughout, the first frame's time, and the number of frames."""
+        """Returns the log-probabilities of `classes` at every step, the first frame's time, and the frame count."""
         blocks = [block[:, classes] for block in self._timing_blocks(Pace.offline(self._card))]
         return np.concatenate(blocks), self._start, self._count
 
     def stream(self) -> Iterator[TimedGloss]:
-        """Greedy, so that nothing that comes later can change a gloss."""
+        """Yields glosses as the frames arrive. Decoding is greedy, so that later frames cannot change a gloss."""
         reach = self._card.sign_reach * self._card.preprocessing.fps / self._card.architecture.stride
         before: list[Spike] = []
         pending: list[Spike] = []
@@ -97,7 +108,7 @@ class ContinuousReader:
                     pending.append(Spike(label, steps, steps + 1, confidence))
                 steps += 1
             while len(pending) > 1 or (pending and steps - pending[0].stop > reach):
-                # With no later gloss yet, the earliest that one could start stands in for it.
+                # If no later gloss has come yet, assume one at the earliest step where it could start.
                 following = pending[1] if len(pending) > 1 else pending[0]._replace(first=steps)
                 yield self._timed([*before, pending[0], following])[-2]
                 before = [pending.pop(0)]
@@ -113,7 +124,7 @@ class ContinuousReader:
             ]
 
     def _blocks(self, pace: Pace, heads: Sequence[str]) -> Iterator[Outputs]:
-        """The final outputs, in order."""
+        """Yields the outputs in order, a block at a time, once no later window can change them."""
         stride, stitcher = self._card.architecture.stride, Stitcher(self._card.search_heads)
         recent: deque[Frame] = deque(maxlen=pace.window * stride)
 
@@ -153,7 +164,10 @@ def _pieces(blocks: Iterable[Outputs], deciding: Sequence[str]) -> Iterator[Outp
 
 
 def _pause(heads: Sequence[np.ndarray]) -> int:
-    """A place in the second half where every head is sure of a blank, and the heads have emitted as many glosses."""
+    """Returns the best step in the second half of the outputs at which to cut them.
+
+    At a good cut, every head is sure of a blank, and all heads have emitted the same number of glosses.
+    """
     signing = np.max([1 - np.exp(x[:, BLANK]) for x in heads], axis=0)
     half = len(signing) // 2
     costs = np.convolve(signing, [1, 8, 1], "same") + 10 * sum(passing_lead(heads[0], x, half)[1:] for x in heads)

@@ -1,4 +1,4 @@
-"""A model as files that need no part of this package: safetensors, and a StableHLO function."""
+"""Exports a model as safetensors weights and a StableHLO function, which need no part of this package."""
 
 import functools
 from pathlib import Path
@@ -57,7 +57,7 @@ def _signature(network: Network) -> dict[str, jax.ShapeDtypeStruct]:
 
 
 def _run(network: Network, variables: Any, inputs: dict[str, Array]) -> dict[str, Array]:
-    """One clip, as a row of its own."""
+    """Runs the model on one clip, which gets a row of its own."""
     card, settings, fields = network.card, network.card.preprocessing, dict(inputs)
     if "keypoints" in fields:
         placed = Box.fitting(settings.frame_size, settings.aspect).place(layouts.positions(fields.pop("keypoints")))

@@ -1,4 +1,4 @@
-"""A model's per-step features for a whole corpus, written as a corpus that the `features` stream can read."""
+"""Writes a model's per-step features for a whole corpus, as a new corpus that the `features` stream can read."""
 
 import itertools
 import json
@@ -21,7 +21,7 @@ def write_features(model: str | Path, source: str | Path, folder: Path, data: Da
     recognizer = load(model)
     prepared = recognizer.prepare(open_corpus(source, data), data)
     stride = recognizer.card.architecture.stride
-    # JSON Lines, because a spreadsheet would run a label that looks like a formula.
+    # The manifest is JSON Lines, because a spreadsheet that opens a CSV would run a label that looks like a formula.
     with atomic_path(folder) as partial:
         partial.mkdir()
         with (partial / "manifest.jsonl").open("w", encoding="utf-8") as manifest:

@@ -1,4 +1,4 @@
-"""Transcripts as text, JSON, subtitles and ELAN documents."""
+"""Renders transcripts as text, JSON, subtitles and ELAN documents."""
 
 import html
 import json
@@ -21,7 +21,10 @@ _WORD_JOINER = "\u2060"
 
 
 def render(transcript: Transcript, kind: str, folder: Path | None = None) -> str:
-    """`folder` is where the result will lie, so that an ELAN document can find its video from there."""
+    """Returns the transcript in the format `kind`.
+
+    `folder` is where the result will be saved. An ELAN document needs it for the relative path to its video.
+    """
     if kind == "text":
         return f"{transcript}\n"
     if kind == "json":
@@ -30,7 +33,7 @@ def render(transcript: Transcript, kind: str, folder: Path | None = None) -> str
 
 
 def _subtitles(transcript: Transcript, kind: str) -> str:
-    """A translator's sentences, or else a cue for each gloss."""
+    """Returns subtitles with a cue for each sentence of a translator, or for each gloss of a recogniser."""
     subtitles = pysubs2.SSAFile()
     for start, end, text in _tier(transcript, "gloss" if transcript.sentences is None else "text"):
         text = _SUBTITLE_MARKUP.sub(lambda match: match[0] + _WORD_JOINER, xml_safe(text))
@@ -43,7 +46,7 @@ def _subtitles(transcript: Transcript, kind: str) -> str:
 def _elan(transcript: Transcript, folder: Path) -> str:
     document, media = Elan.Eaf(author=""), Path(transcript.file)
     document.remove_tier("default")
-    # Relative only: an absolute path would tell whoever gets the document about this machine.
+    # The link is relative, because an absolute path would reveal this machine's folders to whoever gets the document.
     relative = Path(os.path.relpath(media.absolute(), folder.absolute())).as_posix()
     kind = mimetypes.guess_type(media)[0] or ("unknown" if media.suffix in KEYPOINT_SUFFIXES else "video/*")
     document.add_linked_file(f"file:///{media.name}", f"./{relative}".replace("./../", "../", 1), kind)
@@ -55,7 +58,7 @@ def _elan(transcript: Transcript, folder: Path) -> str:
 
 
 def _tier(transcript: Transcript, name: str) -> Iterator[tuple[int, int, str]]:
-    """Start and end in milliseconds, and the label."""
+    """Yields the start, the end and the label of each annotation in the tier `name`. Times are in milliseconds."""
     labelled = [(g.start, g.end, g.gloss if name == "gloss" else f"{g.confidence:.2f}") for g in transcript.glosses]
     if name == "text":
         labelled = [(s.start, s.end, s.text) for s in transcript.sentences or () if s.text]

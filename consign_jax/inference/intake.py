@@ -1,4 +1,4 @@
-"""From what a user hands a model to that model's frames: files or live images, a crop, and keypoints."""
+"""Turns a user's input (files or live images, a crop and keypoints) into the frames that a model reads."""
 
 import functools
 import itertools
@@ -26,12 +26,12 @@ from consign_jax.recordings.tracking import Tracker
 from consign_jax.storage.model_folder import ModelCard
 from consign_jax.types import HOLISTIC, SKELETON_LAYOUTS, TWO_HANDS
 
-# A path, or an array in its place: frames, keypoints or features.
+# A source is a path, or an array of frames, keypoints or features.
 Source = str | PathLike | np.ndarray | Sequence[Any]
-# Left, top, width and height in pixels; or "pose", for a box around the signer.
+# A crop is the left, top, width and height in pixels, or "pose" for a box around the signer.
 Crop = Sequence[int] | str | None
 
-# MediaPipe looks at one in so many of the sample's frames for a crop.
+# To find a crop, MediaPipe looks at every nth frame of a sample of the recording. This is n.
 _POSE_EVERY = 2
 
 
@@ -79,7 +79,7 @@ class Intake:
             yield from self._frames(recording, bool(count) and keypoints is None, "the stream")
 
     def say_assumptions(self, files: ClipFiles) -> None:
-        """Each once."""
+        """Logs the frame rate and the frame size that are assumed for files that state none. Each is logged once."""
         settings = self._settings
         rate = f"files that state no frame rate are taken at {settings.file_fps or settings.fps:g} frames/s (--fps)"
         size = "keypoints with no video are taken to lie in a frame of {}x{} (--frame-size)".format(
@@ -105,7 +105,7 @@ class Intake:
             with native_log_hidden():
                 row = tracker(time, image, region)
             found[int(np.isfinite(row[-TWO_HANDS:]).any())] += 1
-            # The whole-body layouts map to the same channels and joints, so either serves for the other.
+            # The whole-body layouts map to the same channels and joints, so MediaPipe's can replace the other.
             return row[-TWO_HANDS:] if count == TWO_HANDS else row
 
         with closing(tracker):
@@ -114,7 +114,7 @@ class Intake:
             log.warning(f"{name}: {warning}")
 
     def _around_signer(self, files: ClipFiles) -> Region:
-        """From a sample of the recording's keypoints, or of its frames."""
+        """Returns a region around the signer, found from a sample of the recording's keypoints or else its frames."""
         clip, memory = files.clip, files.memory
         if clip.keypoints or memory.keypoints is not None:
             count = keypoints_of(clip, memory).sample(slice(1)).shape[1]

@@ -36,7 +36,7 @@ class Network:
     def __init__(
         self, model: StoredModel, dtype: DTypeLike, shape: BatchShape | None = None, workers: int | None = None
     ) -> None:
-        """Without a `shape`, each call takes one that suits its input."""
+        """If no batch `shape` is given, each call chooses one that suits its input."""
         self.card = card = model.card
         self.glosses, self.tokens = Vocabulary(card.glosses), Vocabulary(card.tokens)
         self.encoder = build_encoder(card.architecture, len(card.glosses), dtype)
@@ -49,7 +49,7 @@ class Network:
         return TextSearch(self.decoder, self.variables["params"][DECODER], self.tokens, self.card.token_limit, encoded)
 
     def frames_at_once(self, heads: Sequence[str]) -> int:
-        """How many frames' outputs may be held together."""
+        """Returns the number of frames for which the outputs of `heads` may be held in memory at once."""
         model = self.card.architecture
         values = sum(model.width if head == FEATURES else self.glosses.classes for head in heads)
         return model.stride * _HELD_BYTES // (4 * max(values, model.width))
@@ -61,7 +61,10 @@ class Network:
     def outputs(
         self, records: Records, lengths: Sequence[int], heads: Sequence[str], shape: BatchShape | None = None
     ) -> dict[str, list[np.ndarray]]:
-        """Log-probabilities `[steps, classes]`, by head and then by clip. Other heads are not computed."""
+        """Returns log-probabilities `[steps, classes]`, indexed by head and then by clip.
+
+        Only the given `heads` are computed. For `FEATURES`, the result is the encoder's output `[steps, width]`.
+        """
         shape = shape or self._shape or self._shape_for(lengths)
         windows: list[dict[int, Outputs]] = [{} for _ in lengths]
         for rows, on_device in self._run(records, plan_evaluation(lengths, shape), shape, tuple(heads)):
@@ -73,13 +76,13 @@ class Network:
         return {head: [clip[head] for clip in joined] for head in heads}
 
     def row_of(self, frames: int) -> BatchShape:
-        """A row for each device, unless the network has a shape of its own for such rows."""
+        """Returns a batch shape with one row of `frames` per device, or the network's own if its rows are as long."""
         if self._shape and self._shape.row_frames == frames:
             return self._shape
         return BatchShape(jax.device_count(), frames, max(1, frames // (GAP + STRIDE)), self.card.architecture.stride)
 
     def _shape_for(self, lengths: Sequence[int]) -> BatchShape:
-        """Little input gets a short row, of one of a few lengths."""
+        """Returns a batch shape for clips of these lengths. A small input gets a short row, in one of a few sizes."""
         needed = sum(lengths) + (GAP + STRIDE) * (len(lengths) - 1)
         return self.row_of(min(self.card.row_frames, bucket(needed, _SHORTEST_ROW)))
 
@@ -108,7 +111,10 @@ class Network:
 
 @functools.cache
 def make_forward(mesh: Mesh) -> jax.stages.Wrapped:
-    """`encode`, jitted. Every host gets every row's outputs, so all of them score the same clips and decide alike."""
+    """Returns `encode`, jitted for `mesh`.
+
+    Every host gets every row's outputs, so all hosts score the same clips and make the same decisions.
+    """
 
     def forward(*arguments: Any) -> dict[str, Array]:
         with tracing_for(mesh):

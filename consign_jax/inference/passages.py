@@ -1,6 +1,6 @@
-"""How a recording is cut for the network: into bouts of signing, and those into windows and sentences.
+"""Cuts a recording for the network: first into bouts of signing, and then each bout into windows and sentences.
 
-`transcribe` and `evaluate` both read through here, so that the one measures what the other does.
+`transcribe` and `evaluate` both use this module, so that `evaluate` measures what `transcribe` does.
 """
 
 import itertools
@@ -22,7 +22,7 @@ from consign_jax.types import FEATURES
 
 
 class RecordingReader:
-    """Reads one recording, with those gloss `heads`, and for its text if it `translates`."""
+    """Reads one recording with the given gloss `heads`. If `translates` is set, it also encodes each sentence."""
 
     def __init__(self, network: Network, heads: Sequence[str], translates: bool) -> None:
         self._network, self._card, self._heads, self._translates = network, network.card, heads, translates
@@ -42,7 +42,7 @@ class RecordingReader:
         yield from self._sentences
 
     def notes(self) -> tuple[str, ...]:
-        """On the rests that were passed over."""
+        """Returns notes for the user about the rests that were skipped."""
         cause = "no hands are found" if self._handless > self._resting / 2 else "nothing moves"
         if not self._has_signing:
             return (f"{cause}, so no signing was read",)
@@ -50,7 +50,7 @@ class RecordingReader:
         return (f"{seconds:.1f} s in which {cause} were passed over",) if self._resting else ()
 
     def _bout(self, frames: Iterator[Frame], translates: bool) -> Iterator[Passage | None]:
-        """None stands for frames that were read and gave no glosses."""
+        """Yields the passages of one bout of signing. With no gloss heads, a long bout yields None for each frame."""
         card = self._card
         first = list(itertools.islice(frames, card.longest_sentence + 1))
         if len(first) <= card.longest_sentence:

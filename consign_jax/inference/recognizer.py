@@ -1,4 +1,4 @@
-"""A trained model, ready to use."""
+"""Loads a trained model as a `Recognizer`, which transcribes, aligns and streams recordings."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -37,10 +37,10 @@ from consign_jax.types import BLANK, FEATURES, HOLISTIC, steps_needed
 
 File = str | Path
 
-# Steps times glosses, for one forced alignment: about an hour of signing.
+# This limits the steps times the glosses of one forced alignment. It allows about an hour of signing.
 MAX_ALIGNMENT = 250_000_000
 MAX_ALTERNATIVES = 64
-# Frames that `transcribe_batch` holds at a time.
+# `transcribe_batch` holds about this many frames at a time.
 _BATCH_FRAMES = 8192
 
 
@@ -48,7 +48,7 @@ class ReadOptions(TypedDict, total=False):
     """The keyword arguments that say how a recording is read."""
 
     crop: Crop  # left, top, width and height in pixels, or "pose"
-    fps: float | None  # of a frame folder or an array; by default as in training
+    fps: float | None  # the frame rate of a frame folder or an array; by default the same as in training
     frame_size: tuple[int, int] | None  # width and height, for keypoints with no video; by default the model's
 
 
@@ -145,7 +145,7 @@ class Recognizer:
     def log_probs(
         self, file: Source | None = None, keypoints: Source | None = None, **reading: Unpack[ReadOptions]
     ) -> np.ndarray:
-        """Returns the log-probabilities `[steps, classes]` that time the glosses, for all of a recording."""
+        """Returns a whole recording's log-probabilities `[steps, classes]`, from which the glosses get their times."""
         self._need_glosses()
         reader = ContinuousReader(self.network, self._intake.file(file, keypoints, **reading))
         return reader.columns(range(len(self.glosses) + 1))[0]
@@ -157,14 +157,17 @@ class Recognizer:
         keypoints: Source | None = None,
         **reading: Unpack[ReadOptions],
     ) -> Transcript:
-        """Returns the times of `glosses` that are known, given as a list or with spaces between them."""
+        """Returns the times of `glosses` that you already know. Give them as a list, or as a string with spaces."""
         labels = self._labels(split_glosses(glosses if isinstance(glosses, str) else " ".join(glosses)))
         classes = sorted({BLANK, *labels})
         columns = ContinuousReader(self.network, self._intake.file(file, keypoints, **reading)).columns(classes)
         return Transcript(source_name(file), self._aligned(labels, classes, *columns))
 
     def align_corpus(self, corpus: Corpus, data: DataConfig) -> Iterator[Transcript | UserError]:
-        """A transcript for each clip, timed in its whole recording, or else what is wrong with that clip."""
+        """Yields an aligned transcript for each clip, or an error that says what is wrong with that clip.
+
+        The times count from the start of the clip's whole recording.
+        """
         self._need_glosses()
         prepared = self.prepare(corpus.needing_glosses(), data)
         for part in prepared.in_parts(self.network.frames_at_once(self.card.timing_heads)):
@@ -227,7 +230,7 @@ class Recognizer:
         return trace_attention(self.network, record, self._record(Intake(plain, None).file(file, None, **reading)))
 
     def prepare(self, corpus: Corpus, data: DataConfig) -> PreparedClips:
-        """The corpus as this model reads it."""
+        """Returns the corpus's clips, preprocessed for this model."""
         if self.card.preprocessing.keypoint_count == HOLISTIC and not corpus.has("keypoints"):
             corpus = with_landmarks(corpus, data)
         prepared = prepare(corpus, self.card.preprocessing, cache_folder(data.cache), data.workers)
@@ -254,7 +257,7 @@ class Recognizer:
     def _aligned(
         self, labels: Sequence[int], classes: Sequence[int], log_probs: np.ndarray, start: float, frames: int
     ) -> tuple[TimedGloss, ...]:
-        """`log_probs` has a column for each of `classes`, which are in order."""
+        """Returns `labels` as timed glosses. `log_probs` has a column for each of `classes`, which must be sorted."""
         if len(log_probs) < steps_needed(labels):
             raise UserError(f"{frames / self.card.preprocessing.fps:.1f} s are too short for {len(labels)} glosses")
         if len(log_probs) * len(labels) > MAX_ALIGNMENT:

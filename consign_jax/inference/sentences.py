@@ -12,19 +12,20 @@ from consign_jax.recordings.frames import Frame
 from consign_jax.recordings.motion import MOVING
 from consign_jax.recordings.timing import MAX_CLIP_FRAMES
 
-# Seconds: stillness that ends a sentence; stillness kept on each side; the least motion that is a sentence.
+# These are in seconds. A stillness of _PAUSE ends a sentence, and _MARGIN of stillness is kept on each side of it.
+# A sentence must have at least _SHORTEST of motion.
 _PAUSE, _MARGIN, _SHORTEST = 0.8, 0.2, 0.2
 
 
 class SentenceCutter(Protocol):
     def push(self, frame: Frame) -> Iterable[list[Frame]]:
-        """The sentences that this frame completes."""
+        """Takes the next frame, and returns the sentences that it completes."""
 
     def finish(self) -> Iterable[list[Frame]]: ...
 
 
 class AtPauses:
-    """Signing that goes on for `longest` frames without a pause is cut at its quietest."""
+    """Cuts sentences at pauses. Signing that lasts `longest` frames without one is cut where it has little motion."""
 
     def __init__(self, fps: float, longest: int, least_motion: float = MOVING) -> None:
         self._least_motion = least_motion

@@ -8,24 +8,26 @@ from consign_jax.types import BLANK, FEATURES
 
 Outputs = dict[str, np.ndarray]
 
-# Steps before a seam that show what the usual lead is.
+# `passing_lead` takes its median from this many steps before the earliest possible seam onwards.
 _HISTORY = 12
 
 
 class Stitcher:
-    """Two windows may put a sign's spike on different steps, and a seam between those would lose or double it.
+    """Joins overlapping windows at seams, which are the steps where one window's outputs give way to the next one's.
 
-    So each seam goes where both have emitted the same signs, near the middle of their overlap: there both have context.
+    Two windows may put a sign's spike on different steps, and a seam between those steps would lose or double the sign.
+    So each seam goes where both windows have emitted the same signs. It also goes near the middle of their overlap,
+    where both have context.
     """
 
     def __init__(self, deciding: Collection[str] = ()) -> None:
-        """With some `deciding` heads, the others have no say in where seams go."""
+        """If `deciding` names some heads, only those heads decide where the seams go."""
         self._deciding = set(deciding)
         self._held: Outputs = {}
         self._first = self._latest = self.released = self.end = 0
 
     def add(self, first: int, outputs: Outputs) -> None:
-        """A window that starts at step `first`, and ends later than those before."""
+        """Adds the outputs of a window that starts at step `first`. It must end later than the windows before it."""
         seam = self._seam(first, outputs) if self._held else first
         self._held = {
             name: np.concatenate([self._held.get(name, x)[: seam - self._first], x[seam - first :]])
@@ -34,7 +36,7 @@ class Stitcher:
         self._latest, self.end = first, first + len(next(iter(outputs.values())))
 
     def release(self, until: int | None = None) -> Outputs:
-        """The steps up to `until` that have not been released yet. They are final."""
+        """Returns the outputs before step `until` that have not been released yet. No later window changes them."""
         until = self.end if until is None else max(self.released, until)
         outputs = {name: x[self.released - self._first : until - self._first] for name, x in self._held.items()}
         keep = min(until, self._latest)
@@ -68,7 +70,7 @@ def passing_lead(one: np.ndarray, other: np.ndarray, since: int = 0) -> np.ndarr
 
 
 def join_windows(windows: dict[int, Outputs]) -> Outputs:
-    """The outputs of a whole clip, from its windows' by their first steps."""
+    """Returns the outputs of a whole clip. `windows` maps each window's first step to that window's outputs."""
     stitcher = Stitcher()
     for first in sorted(windows):
         stitcher.add(first, windows[first])

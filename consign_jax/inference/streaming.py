@@ -1,4 +1,4 @@
-"""Glosses from a live recording, with none from its rests."""
+"""Streams the glosses of a live recording, and leaves out any that fall in the signer's rests."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -16,7 +16,11 @@ def stream_glosses(network: Network, frames: Iterable[Frame]) -> Iterator[TimedG
 
 
 def _glosses_of_bout(network: Network, bout: Iterable[Frame]) -> Iterator[TimedGloss]:
-    """A gloss that comes after the signer stopped waits until the stillness proves to be a hold, and not a rest."""
+    """Yields the glosses of one bout of signing.
+
+    A gloss that comes after the signer has stopped moving is held back. It is yielded if the stillness turns out to be
+    a hold within the signing, and dropped if it turns out to be a rest.
+    """
     card, moved_at, seen = network.card, 0.0, 0.0
 
     def watched() -> Iterator[Frame]:

@@ -11,7 +11,10 @@ from consign_jax.types import FEATURES
 
 
 class Transcriber:
-    """With some `alternatives`, each search is made at least that wide, and the transcript is the first of them."""
+    """Builds a transcript from passages, with an n-best list of up to `alternatives` entries.
+
+    The search behind that list is made at least that wide, and the transcript is the list's first entry.
+    """
 
     def __init__(self, network: Network, alternatives: int = 0) -> None:
         self._network, self._card, self._count = network, network.card, alternatives

@@ -1,4 +1,4 @@
-"""Timed glosses and sentences."""
+"""Defines a transcript with its timed glosses and sentences, and works out the times of glosses."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ class TimedSentence:
     text: str
     start: float
     end: float
-    cut: bool = False  # it had not ended at the model's limit
+    cut: bool = False  # whether the text was cut off at the model's token limit
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Transcript:
 
     file: str
     glosses: tuple[TimedGloss, ...]
-    sentences: tuple[TimedSentence, ...] | None = None  # None from a recogniser
-    notes: tuple[str, ...] = ()  # on what was not read
+    sentences: tuple[TimedSentence, ...] | None = None  # None if the model is a recogniser
+    notes: tuple[str, ...] = ()  # messages about the parts of the recording that were not read
     alternatives: tuple[Alternative, ...] = ()  # the n-best list, if it was asked for
 
     @property
@@ -70,9 +70,10 @@ def find_spikes(labels: Sequence[int], log_probs: np.ndarray) -> list[Spike]:
 
 
 def time_glosses(spikes: Sequence[Spike], card: ModelCard, start: float, frames: int) -> tuple[TimedGloss, ...]:
-    """CTC marks a sign with a brief spike, so each span reaches halfway to its neighbours, or as far as a sign does.
+    """Returns a gloss with a start and an end for each spike.
 
-    The recording has `frames`, and the first is at `start` seconds.
+    CTC marks a sign with only a brief spike. So each gloss extends halfway to its neighbours, but at most
+    `card.sign_reach` seconds beyond its spike. The recording is `frames` frames long, and begins at `start` seconds.
     """
     stride, fps = card.architecture.stride, card.preprocessing.fps
 

@@ -1,4 +1,4 @@
-"""From an encoder's outputs to text."""
+"""Decodes an encoder's outputs into text."""
 
 import functools
 from collections.abc import Sequence
@@ -23,11 +23,11 @@ _BATCH_STEPS = 8192
 class TranslatedText(NamedTuple):
     text: str
     tokens: tuple[int, ...]
-    cut: bool  # it had not ended at the model's limit
+    cut: bool  # whether the text was cut off at the model's token limit
 
 
 class TextSearch:
-    """Translates the same clips under many settings. A search also serves every smaller length penalty."""
+    """Translates the same clips under many settings. A search is reused for any length penalty up to its own."""
 
     def __init__(
         self, decoder: TextDecoder, parameters: Any, vocabulary: Vocabulary, limit: int, encoded: Sequence[np.ndarray]

@@ -1,1 +1,1 @@
-"""The measurements behind tools/bench.py. Each module prints one JSON object."""
+"""This package makes the measurements for tools/bench.py. A module that is run as a program prints one JSON object."""

@@ -1,23 +1,23 @@
-"""NVIDIA cards as XLA's compiler needs to know them, so that it can compile for one that is not here."""
+"""Describes NVIDIA cards to XLA's compiler, so that it can compile for a card that this machine does not have."""
 
 from typing import Any, NamedTuple
 
 
 class Card(NamedTuple):
-    """From NVIDIA's data sheets."""
+    """The specifications of one GPU, taken from NVIDIA's data sheets."""
 
     generation: tuple[int, int]
     processors: int
     gigahertz: float
-    gib: float  # what the driver leaves of its memory
+    gib: float  # the memory that is left after the driver takes its share
     bytes_per_second: float
-    flops: float  # of its tensor cores, dense and in half precision
-    shared_kib: int  # the most for one block
+    flops: float  # the peak rate of its tensor cores, for dense products in half precision
+    shared_kib: int  # the most shared memory that one block can use
     cache_mib: int
 
     @property
     def memory_limit(self) -> int:
-        """JAX takes three quarters of a card by default."""
+        """The number of bytes that JAX may use, which by default is three quarters of the card's memory."""
         return int(0.75 * self.gib * 2**30)
 
 
@@ -28,7 +28,7 @@ CARDS = {
     "t4": Card((7, 5), 40, 1.59, 14.7, 0.32e12, 65e12, 64, 4),
 }
 
-# XLA's GpuTargetConfigProto, as text.
+# This is XLA's GpuTargetConfigProto in text format.
 _TARGET = """
 platform_name: "CUDA"
 device_description_str: "{name}"
@@ -58,7 +58,7 @@ gpu_device_info {{
 
 
 def absent_devices(name: str, count: int = 1) -> list[Any]:
-    """Devices that can be compiled for, and run nothing."""
+    """Returns stand-in devices for the card `name`. XLA can compile for them, but they cannot run anything."""
     from jax.experimental import topologies
 
     card = CARDS[name]

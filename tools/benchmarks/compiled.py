@@ -1,4 +1,4 @@
-"""A row at the paper's size, compiled for a card that is not here with the settings that a run would choose on it."""
+"""Compiles a benchmark row at the paper's size for an absent card, with the settings that a run would choose on it."""
 
 import json
 import sys
@@ -20,7 +20,7 @@ from consign_jax.training.state import flattened, initial_state, make_optimizer,
 
 
 def estimate(card_name: str, row: str, cards: int = 1) -> tuple[dict[str, Any], str]:
-    """The figures for each card, and the program's text."""
+    """Returns the estimated figures for one of the `cards` that share the batch, and the compiled program's text."""
     card, devices, model = CARDS[card_name], absent_devices(card_name, cards), work.MODELS[row]
     task, shape = ours.make_task(model, training_dtype("auto", devices[0]).name), work.batch_shape(model, quick=False)
     mesh, optimizer = mesh_for(shape.rows, devices), make_optimizer(Config().optimizer)

@@ -1,4 +1,4 @@
-"""The rows of `bench.py --compile-for`: what the compilers plan, with no card present. None of it is measured."""
+"""Estimates the rows of `bench.py --compile-for` from the compilers' plans, with no card. Nothing is measured."""
 
 import importlib.util
 import os
@@ -8,7 +8,8 @@ from typing import Any
 
 from benchmarks.processes import Failed, measure
 
-# Where `make gpu-compiler` puts JAX's CUDA plugin. Among the other packages, it would look for a card at every start.
+# `make gpu-compiler` puts JAX's CUDA plugin here. If it were installed with the other packages, it would look for a
+# card at every start.
 _COMPILER = Path(sys.prefix, "gpu-compiler")
 
 

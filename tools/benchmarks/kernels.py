@@ -1,4 +1,4 @@
-"""The kernels of a program that XLA has compiled for a GPU, read from its text.
+"""Lists the kernels of a program that XLA has compiled for a GPU, by reading the program's text.
 
 A kernel is taken to read each operand once, or the parts of it that it slices, and to write each result once. Caches
 are ignored. So these are estimates, and a card will not reach the times that follow from them.
@@ -37,7 +37,7 @@ class Kernel(NamedTuple):
     flops: float
 
     def seconds(self, card: Card) -> float:
-        """At the card's full rates."""
+        """Returns the time that all launches of this kernel would take at the card's peak rates."""
         return self.launches * max(self.bytes / card.bytes_per_second, self.flops / card.flops, _LAUNCH_SECONDS)
 
 
@@ -53,7 +53,7 @@ class _Instruction(NamedTuple):
 
     @property
     def shape(self) -> list[int]:
-        """Of its first result."""
+        """The shape of the instruction's first result."""
         return _numbers(_ARRAY.findall(self.type)[0][1])
 
     def attribute(self, pattern: str) -> str:
@@ -105,7 +105,7 @@ def _kernels(computations: dict[str, _Computation], name: str, launches: int) ->
 
 
 def _read(fused: _Computation, name: str) -> float:
-    """The bytes of an array that a fusion needs."""
+    """Returns how many bytes of the array `name` a fusion needs to read."""
     needed = 0.0
     for user_name, user in fused.items():
         if name in user.operands:

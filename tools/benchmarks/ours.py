@@ -1,4 +1,4 @@
-"""Our side: the training step, the loader and the network, as the recipe runs them."""
+"""Measures consign_jax's training step, loader and network, as the training recipe runs them."""
 
 import functools
 import json
@@ -54,7 +54,10 @@ def make_task(model: ModelConfig, precision: str = "auto") -> Recognition:
 
 
 def make_collator(task: Recognition, shape: BatchShape) -> Collator:
-    """Every clip reads one record from a real cache file. Its JPEG frames are about as large as real ones."""
+    """Returns a collator of random clips, each of which is read as one record from a real cache file.
+
+    The JPEG frames are about as large as real ones.
+    """
     random, lengths = np.random.default_rng(0), work.clip_lengths(1000)
     shard, entries = cache_folder() / "bench.array_record", {}
     images = [
@@ -85,7 +88,7 @@ class Training:
         self.mesh, self.loss_scale = mesh_for(self.shape.rows), first_loss_scale(self.task.dtype)
 
     def start(self) -> float:
-        """The seconds up to the end of the first step."""
+        """Initialises the model, compiles the step and runs it once. Returns how many seconds all that took."""
         started, optimizer = time.perf_counter(), make_optimizer(Config().optimizer)
         fresh = jax.jit(lambda key, x: initial_state(self.task.initialize(key, x), optimizer))(self.key, self.batch)
         self.state = jax.device_put(flattened(jax.device_get(fresh), self.task.rate, self.mesh), replicated(self.mesh))
@@ -108,7 +111,7 @@ def training(name: str, *more: str) -> dict[str, Any]:
     run = Training(work.MODELS[name])
     in_a_row = 1 if work.IS_QUICK else 5
     run.start()
-    # Like PyTorch, it gets two steps to touch its memory for the first time.
+    # As on PyTorch's side, two untimed steps come first, so that the memory has already been touched.
     run.run([run.batch])
     seconds = work.seconds(lambda: run.run([run.batch] * in_a_row)) / in_a_row
     result = {"frames_per_second": work.real_frames(run.rows) / seconds, "seconds": seconds, "remat": run.remat}
@@ -151,7 +154,7 @@ def beam_search() -> dict[str, Any]:
 
 
 def loader() -> dict[str, Any]:
-    """One worker on one core fills the paper's batches."""
+    """Measures how fast one worker on one core fills batches of the paper's size."""
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     model = work.MODELS["train_joint"]
     shape = work.batch_shape(model, quick=False)

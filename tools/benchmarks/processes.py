@@ -22,7 +22,7 @@ def measure(
     paths: Sequence[Path] = (),
     seconds: float | None = None,
 ) -> dict[str, Any]:
-    """What the module printed. `paths` are further places for it to import from."""
+    """Runs a benchmark module, and returns the JSON object that it printed. `paths` are added to its import path."""
     print(module, *arguments[1:], file=sys.stderr, flush=True)
     places = [*paths, _REPOSITORY / "tools", _REPOSITORY / "third_party", os.environ.get("PYTHONPATH")]
     env = {**os.environ, **env, "PYTHONPATH": os.pathsep.join(map(str, filter(None, places)))}

@@ -1,4 +1,4 @@
-"""PyTorch's side, in one of these forms.
+"""Measures the PyTorch baseline in one of these forms.
 
 field: float32, eager, clips padded to the longest.
 eager: float32, eager, no padding, fused Adam, and the faster of the two memory layouts.
@@ -21,7 +21,10 @@ HALF = torch.float16 if DEVICE == "cuda" and torch.cuda.get_device_capability()[
 
 
 def make_batch(lengths: list[int], padded: bool, stride: int) -> dict[str, torch.Tensor]:
-    """Without padding, the clips lie end to end with no gap, which is less work than ours and not quite exact."""
+    """Returns a batch of random clips with these lengths.
+
+    Without padding, the clips lie end to end with no gap. That is less work than our batches need, and not quite exact.
+    """
     steps = torch.tensor([-(-length // stride) for length in lengths])
     place = torch.arange(int(steps.max()))
     if padded:
@@ -101,6 +104,6 @@ def measure(name: str, form: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    # It helps PyTorch too, so both sides get it.
+    # Keeping freed memory helps PyTorch too, so both sides do it.
     keep_freed_memory()
     print(json.dumps(measure(*sys.argv[2:])))

@@ -1,7 +1,8 @@
-"""The memory traffic that torch.compile plans for a row's backbones, in bfloat16 and channels-last. Nothing runs.
+"""Counts the memory traffic that torch.compile plans for a benchmark row's backbones, without running them.
 
-Inductor's CPU scheduler stands in for its GPU one, so this is an estimate. It leaves out augmentation, drawing the
-heatmaps, the pyramids, the sequence models and the optimiser, all of which our own figure includes.
+The backbones are in bfloat16 and channels-last. Inductor's CPU scheduler stands in for its GPU one, so this is an
+estimate. It leaves out augmentation, drawing the heatmaps, the pyramids, the sequence models and the optimiser, all of
+which our own figure includes.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Other projects' CTC beam searches, those of them that are installed."""
+"""Times the CTC beam searches of other projects, and skips those that are not installed."""
 
 import importlib.util
 import json

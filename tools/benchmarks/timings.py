@@ -1,4 +1,4 @@
-"""The rows of `bench.py` that are measured, on whatever device JAX finds."""
+"""Measures the rows of `bench.py` on whatever device JAX finds."""
 
 import json
 import time
@@ -17,7 +17,7 @@ class Timings:
         self._deadline: float | None = None
 
     def row(self, name: str) -> dict[str, Any]:
-        """Each row stands alone. Rows after the first find compiled programs in the cache."""
+        """Measures one row. It needs no other row, but reuses the compiled programs that earlier rows cached."""
         self._deadline = self._minutes and time.monotonic() + 60 * self._minutes
         if name in (*STEPS, "inference"):
             return self._against_pytorch(name)
@@ -25,7 +25,8 @@ class Timings:
 
     def _against_pytorch(self, name: str) -> dict[str, Any]:
         ours, theirs, left_out = self._measure("ours", name), {}, {}
-        # The quick and sure form goes first, and the one that the field runs, which is never the fastest, goes last.
+        # Time may run out, so "eager" goes first: it is quick and reliable. "field", the form that researchers
+        # usually run, goes last because it is never the fastest.
         for form in ["eager"] if self._quick else ["eager", "best", "field"]:
             try:
                 theirs[form] = self._measure("pytorch", name, form)

@@ -1,4 +1,4 @@
-"""The work that every side is given: random data in the shape of PHOENIX-2014T."""
+"""Defines the work that consign_jax and every baseline are given: random data in the shape of PHOENIX-2014T."""
 
 import resource
 import sys
@@ -14,7 +14,7 @@ from consign_jax.metrics.wer import word_error_rate
 
 FRAME_SIZE, GLOSSES, WORDS, TEST_CLIPS = (210, 260), 1085, 2887, 642
 FRAMES_PER_GLOSS, FRAMES_PER_WORD = 15, 8
-# Every fifth percentile of the lengths of its dev clips.
+# These are the lengths of PHOENIX-2014T's dev clips in frames, at every fifth percentile.
 _LENGTHS = (16, 40, 50, 60, 67, 76, 83, 89, 94, 100, 105, 111, 115, 121, 127, 135, 144, 155, 165, 184, 272)
 
 MODELS = {
@@ -33,7 +33,7 @@ def clip_lengths(count: int) -> list[int]:
 
 
 def batch_shape(model: ModelConfig, quick: bool = IS_QUICK) -> BatchShape:
-    """A quick batch is one clip, sped up to fit."""
+    """Returns the paper's batch shape, or with `quick` a shape that holds one clip, sped up to fit."""
     return BatchShape(1, 32, 1, model.stride) if quick else BatchShape(2, 512, 8, model.stride)
 
 
@@ -46,13 +46,13 @@ def real_frames(rows: Rows) -> int:
 
 
 def typical_batch(shape: BatchShape) -> Rows:
-    """The one with the median number of real frames."""
+    """Returns the planned batch that has the median number of real frames, which are those that are not padding."""
     batches = sorted(planned_batches(shape), key=real_frames)
     return batches[len(batches) // 2]
 
 
 def seconds(run: Callable[[], object], repeats: int = 3 if IS_QUICK else 20) -> float:
-    """The median. `run` must wait for its device, and has been run before."""
+    """Returns the median time of `run`. It must wait for its device, and must have been run once already."""
     times = []
     for _ in range(repeats):
         started = time.perf_counter()
@@ -66,7 +66,10 @@ def process_peak_gib() -> float:
 
 
 def ctc_outputs() -> tuple[list[np.ndarray], list[list[int]]]:
-    """Log-probabilities that are peaked as a trained model's are, with a doubtful gloss now and then; and the truth."""
+    """Returns random log-probabilities for each test clip, and each clip's true labels.
+
+    The log-probabilities are peaked as a trained model's are, with a doubtful gloss now and then.
+    """
     random, outputs, references = np.random.default_rng(0), [], []
     for frames in clip_lengths(TEST_CLIPS):
         steps, count = -(-frames // 4), max(1, frames // FRAMES_PER_GLOSS)
@@ -87,6 +90,6 @@ def timed_search(prepare: Callable[[list[np.ndarray]], Callable[[], Sequence[Seq
     started, found = time.perf_counter(), search()
     first = time.perf_counter() - started
     words = [[list(map(str, labels)) for labels in side] for side in (references, found)]
-    # Warming up is a small share of a search that takes so long.
+    # A search that takes over 20 s is timed only once, because warming up is a small share of that.
     taken = first if first > 20 else seconds(search, 9)
     return {"clips_per_second": len(outputs) / taken, "wer": word_error_rate(*words)["wer"]}
