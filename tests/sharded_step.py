@@ -26,7 +26,7 @@ if __name__ == "__main__":
     optimizer, results = optax.sgd(1.0, momentum=0.5), []
     start = training.initial_state(random_variables(lambda key: task.initialize(key, batch)), optimizer)
     for count in (1, 8):
-        mesh = devices.mesh_for(2, jax.devices()[:count])
+        mesh = meshes.mesh_for(2, jax.devices()[:count])
         arguments = (training.flattened(jax.device_get(start), task.rate, mesh), batch, key, 0.0, None)
         step = training.make_step(task.loss, optimizer, mesh)
         state = training.unflattened(step(*arguments)[0])
