@@ -72,20 +72,16 @@ class Dataset:
         if not clips:
             raise UserError(f"The corpus has no {split} split.")
         labels = [[numbers[gloss] for gloss in clip.glosses if gloss in numbers] for clip in clips.clips]
-        plan = plan_evaluation(clips.lengths, self._shape)
-        if split == "train":
+        is_train = split == "train"
+        if is_train:
             needed, stretch = list(map(steps_needed, labels)), self.config.augment.stretch
             plan = list(plan_training(clips.lengths, needed, self._shape, stretch, epochs, seed).batches)
+        else:
+            plan = plan_evaluation(clips.lengths, self._shape)
         collator = Collator(clips, self._shape, self.config.model.inputs, target_tables("label", labels))
-        for step, (rows, batch) in enumerate(
-            zip(plan, load_batches(plan, collator, self.config.data.workers), strict=True)
-        ):
-            is_augmented = split == "train"
-            inputs = (
-                self._augmented(batch, jax.random.fold_in(random_key(seed), step))
-                if is_augmented
-                else self._plain(batch)
-            )
+        batches, key = load_batches(plan, collator, self.config.data.workers), random_key(seed)
+        for step, (rows, batch) in enumerate(zip(plan, batches, strict=True)):
+            inputs = self._augmented(batch, jax.random.fold_in(key, step)) if is_train else self._plain(batch)
             indices = np.full(batch.starts.shape, -1, np.int32)
             for row, pieces in zip(indices, rows, strict=False):
                 row[: len(pieces)] = [piece.clip for piece in pieces]
