@@ -1,4 +1,4 @@
-"""ConSignformer on CSL-Daily, with the settings that the paper uses for PHOENIX.
+"""ConSignformer on CSL-Daily, with the settings of phoenix14t.
 
 consign --config csl_daily --config.data.root=PATH
 """

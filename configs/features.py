@@ -5,11 +5,11 @@ consign --config features --config.data.root=PATH
 
 from ml_collections import ConfigDict
 
-from consign_jax import default_config
+from consign_jax.configs._full_size import full_size_config
 
 
 def get_config() -> ConfigDict:
-    config = default_config()
+    config = full_size_config()
     config.model.streams = ("features",)
     config.stages.pretrain.epochs = 0
     return config

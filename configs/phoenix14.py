@@ -1,4 +1,4 @@
-"""ConSignformer on RWTH-PHOENIX-Weather 2014 (multisigner), with the paper's settings.
+"""ConSignformer on RWTH-PHOENIX-Weather 2014 (multisigner), with the settings of phoenix14t.
 
 consign --config phoenix14 --config.data.root=PATH
 """

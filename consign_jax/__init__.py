@@ -25,7 +25,9 @@ if TYPE_CHECKING:
     from consign_jax.models.consignformer import ConSignformer as ConSignformer
     from consign_jax.models.frame_encoder import FrameEncoder as FrameEncoder
     from consign_jax.models.front_ends import FrontEnd as FrontEnd
+    from consign_jax.models.inputs import InputKind as InputKind
     from consign_jax.models.inputs import Inputs as Inputs
+    from consign_jax.models.inputs import Scene as Scene
     from consign_jax.models.layers import ClipConv as ClipConv
     from consign_jax.models.pyramid import AttentionalPyramid as AttentionalPyramid
     from consign_jax.models.resnet import ResNet18 as ResNet18
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
     from consign_jax.ops.heatmaps import Heatmaps as Heatmaps
     from consign_jax.ops.heatmaps import gaussian_heatmaps as gaussian_heatmaps
     from consign_jax.parts import register_decoder as register_decoder
+    from consign_jax.parts import register_input as register_input
     from consign_jax.parts import register_stream as register_stream
     from consign_jax.storage.curves import read_curves as read_curves
     from consign_jax.storage.pretrained import import_resnet18 as import_resnet18
@@ -58,12 +61,14 @@ _HOMES = {
     "FrameEncoder": "models.frame_encoder",
     "FrontEnd": "models.front_ends",
     "Heatmaps": "ops.heatmaps",
+    "InputKind": "models.inputs",
     "Inputs": "models.inputs",
     "ModelConfig": "config",
     "PackedBatch": "training.dataset",
     "Recognizer": "inference.recognizer",
     "ResNet18": "models.resnet",
     "S3D": "models.s3d",
+    "Scene": "models.inputs",
     "Stage": "training.stages",
     "Task": "training.tasks.task",
     "TextDecoder": "models.text_decoder",
@@ -84,6 +89,7 @@ _HOMES = {
     "packed_ctc_loss": "ops.ctc",
     "read_curves": "storage.curves",
     "register_decoder": "parts",
+    "register_input": "parts",
     "register_stream": "parts",
     "score": "evaluation.score_files",
     "text_beam_search": "decoding.text_beam",

@@ -19,15 +19,13 @@ from pydantic import (
 )
 
 from consign_jax.errors import UserError
-from consign_jax.parts import DECODERS, STREAMS
+from consign_jax.parts import DECODERS, INPUTS, STREAMS
 from consign_jax.types import STRIDE, Precision, ProtocolName
 
 Translator = Literal["spatio_temporal", "transformer", "rnn", "consignformer"]
 FlowMethod = Literal["dis_medium", "dis_fast", "farneback"]
 # Two rows of 512 frames hold about the paper's batch of eight clips.
 DEFAULT_ROWS = 2
-# Maps each field of `Inputs` that a stream can read to the field of `Batch` that it is made from.
-BATCH_FIELDS = {"rgb": "frames", "heatmap": "points", "keypoints": "joints", "features": "features"}
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -83,6 +81,15 @@ class SyntheticConfig(Settings):
     frame_size: Size = (96, 96)
 
 
+class FoldConfig(Settings):
+    """Chooses one fold of a cross-validation, which replaces the corpus's own splits."""
+
+    by: Literal["signer", "sentence", "clip"] | None = None
+    count: Annotated[int, Field(ge=2, le=1000)] | None = None
+    number: PositiveInt = 1
+    splits: Annotated[tuple[Literal["train", "dev", "test"], ...], Field(min_length=1)] = ("train", "dev", "test")
+
+
 class DataConfig(Settings):
     root: PathText | None = None
     pretrain_root: PathText | None = None
@@ -102,6 +109,7 @@ class DataConfig(Settings):
     file_fps: FrameRate | None = None
     frame_size: Size | None = None
     dev_share: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    fold: FoldConfig = FoldConfig()
     cache: PathText | None = None
     workers: PositiveInt | None = None
 
@@ -138,7 +146,10 @@ class ModelConfig(Settings):
     streams: Annotated[tuple[str, ...], Field(min_length=1)] = ("rgb", "heatmap")
     cmra: bool = True
     apn: bool = True
+    lateral: bool = False
     front_end_ctc: bool = False
+    cosine_classifier: bool = False
+    longest_gap: Annotated[float, Field(ge=0, le=2)] = 0.0  # in seconds
     image_size: Annotated[int, Field(ge=16)] = 224
     heatmap_size: Annotated[int, Field(ge=16)] = 112
     heatmap_sigma: PositiveFloat = 0.034  # This is a fraction of the frame's side.
@@ -200,6 +211,8 @@ class ModelConfig(Settings):
         parts |= {self.decoder_kind: DECODERS} if self.translator else {}
         if unused := [name for name, _ in self.options if name not in parts]:
             raise UserError(f"model.options.{unused[0]} would be ignored: this model's parts are {', '.join(parts)}.")
+        if self.lateral and (self.reads_single_frames or not self.lateral_streams):
+            raise UserError("model.lateral would be ignored: it connects the backbones of the streams rgb and heatmap.")
         settings = type(self).model_fields
         options = {name: kind.checked_options(name, self.options_of(name), settings) for name, kind in parts.items()}
         return self.model_copy(update={"options": _hashable({name: x for name, x in options.items() if x})})
@@ -209,10 +222,16 @@ class ModelConfig(Settings):
         return 1 if self.reads_single_frames else STRIDE
 
     @property
-    def inputs(self) -> frozenset[str]:
+    def reads(self) -> tuple[str, ...]:
+        """The kinds of input that the encoder reads."""
         if self.reads_single_frames:
-            return frozenset({"flow" if self.encoder.input == "flow" else "frames"})
-        return frozenset(BATCH_FIELDS[STREAMS[stream].reads] for stream in self.streams)
+            return (self.encoder.input,)
+        return tuple(dict.fromkeys(STREAMS[stream].reads for stream in self.streams))
+
+    @property
+    def inputs(self) -> frozenset[str]:
+        """The arrays of a `Batch` that those inputs are made from."""
+        return frozenset(INPUTS[kind].source for kind in self.reads)
 
     @property
     def branches(self) -> tuple[str, ...]:
@@ -222,19 +241,36 @@ class ModelConfig(Settings):
         return (*self.streams, "fusion") if len(self.streams) > 1 else self.streams
 
     @property
-    def ensemble_heads(self) -> tuple[str, ...]:
-        """The gloss heads that inference may use. Training validates on the last."""
+    def classified(self) -> tuple[str, ...]:
+        """The branches that have a gloss classifier."""
         return self.branches if self.glosses else ()
 
     @property
+    def front_heads(self) -> tuple[str, ...]:
+        return tuple(f"{head}_front" for head in self.classified if self.front_end_ctc and head in self.streams)
+
+    @property
+    def ensemble_heads(self) -> tuple[str, ...]:
+        """The gloss heads that inference may use. Training validates on the last.
+
+        A single stream is joined by its front end's head, which leans less on the sentences that training had.
+        """
+        return (*self.front_heads * (len(self.branches) == 1), *self.classified)
+
+    @property
+    def lateral_streams(self) -> tuple[str, ...]:
+        """The streams whose backbones are connected to one another, which are none or at least two."""
+        streams = tuple(stream for stream in self.streams if self.lateral and hasattr(STREAMS[stream], "backbone"))
+        return streams if len(streams) > 1 else ()
+
+    @property
     def pyramid_streams(self) -> tuple[str, ...]:
-        trained = [stream for stream in self.streams if self.apn and stream in self.ensemble_heads]
+        trained = [stream for stream in self.streams if self.apn and stream in self.classified]
         return tuple(stream for stream in trained if STREAMS[stream].gives_maps)
 
     @property
     def all_heads(self) -> tuple[str, ...]:
-        fronts = [f"{head}_front" for head in self.ensemble_heads if self.front_end_ctc and head in self.streams]
-        return (*self.ensemble_heads, *(f"{stream}_apn" for stream in self.pyramid_streams), *fronts)
+        return (*self.classified, *(f"{stream}_apn" for stream in self.pyramid_streams), *self.front_heads)
 
 
 class StudentConfig(Settings):
@@ -249,7 +285,7 @@ class StudentConfig(Settings):
     heads: PositiveInt = 4
 
     def architecture(self, teacher: ModelConfig) -> ModelConfig:
-        alone = {"streams": ("rgb",), "apn": False, "front_end_ctc": False, "options": ()}
+        alone = {"streams": ("rgb",), "apn": False, "lateral": False, "front_end_ctc": False, "options": ()}
         return ModelConfig.model_validate(teacher.model_dump() | self.model_dump(exclude={"enabled"}) | alone)
 
 
@@ -276,6 +312,19 @@ class AugmentConfig(Settings):
     colour_strength: Share = 0.4
     keypoint_noise: NonNegativeFloat = 0.0
     keypoint_dropout: Share = 0.0
+    uneven_stretch: bool = True
+    mirror: Probability = 0.0
+    hand_distortion: Share = 0.0
+    hand_swap: Share = 0.0
+    part_dropout: Share = 0.0
+    chain: Annotated[int, Field(ge=1, le=64)] = 1
+
+
+class LossConfig(Settings):
+    """The weights of the losses that a recogniser can have besides CTC."""
+
+    consistency: NonNegativeFloat = 0.0
+    self_distillation: NonNegativeFloat = 0.0
 
 
 class StageConfig(Settings):
@@ -288,6 +337,7 @@ class PretrainConfig(StageConfig):
     # At a rate of 1e-3, the paper-size Conformer got no better than returning its input.
     learning_rate: PositiveFloat = 3e-4
     noise: PositiveFloat = 0.2
+    target: Literal["pose", "noise"] = "noise"
 
 
 class TranslationConfig(StageConfig):
@@ -309,6 +359,7 @@ class StagesConfig(Settings):
     rgb: StageConfig = StageConfig()
     heatmap: StageConfig = StageConfig()
     keypoints: StageConfig = StageConfig()
+    skeleton: StageConfig = StageConfig()
     features: StageConfig = StageConfig()
     stream: StageConfig = StageConfig()  # These settings apply to any stream that has no field of its own here.
     joint: StageConfig = StageConfig()
@@ -343,6 +394,7 @@ class DecodingConfig(Settings):
     text_beam_widths: Annotated[tuple[Annotated[int, Field(ge=1, le=64)], ...], Field(min_length=1)] = (1, 2, 4, 8)
     lm_order: Annotated[int, Field(ge=0, le=8)] = 0
     lm_weights: tuple[NonNegativeFloat, ...] = (0.1, 0.3, 0.6)
+    lm_margin: NonNegativeInt | None = None
 
 
 class LoggingConfig(Settings):
@@ -362,6 +414,7 @@ class Config(Settings):
     text: TextConfig = TextConfig()
     weights: WeightsConfig = WeightsConfig()
     augment: AugmentConfig = AugmentConfig()
+    loss: LossConfig = LossConfig()
     batch: BatchConfig = BatchConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
     stages: StagesConfig = StagesConfig()

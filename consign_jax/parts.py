@@ -1,6 +1,6 @@
-"""Keeps the registries of the named parts that a model is put together from: streams and text decoders.
+"""Keeps the registries of the named parts that a model is put together from: inputs, streams and text decoders.
 
-A part is a Flax module that is registered under a name. The fields of the module are its options. A part can come
+A part is a class that is registered under a name. The fields of a Flax module are its options. A part can come
 from this package, from a user's own file, or from an installed package that has an entry point in `ENTRY_POINTS`.
 A model folder holds only names and options, and so it never decides what is imported.
 """
@@ -103,6 +103,12 @@ class Registry:
 
 
 STREAMS, DECODERS = Registry("stream", "streams"), Registry("text decoder", "decoders")
+INPUTS = Registry("input", "inputs")
+
+
+def register_input(name: str) -> Callable[[Part], Part]:
+    """Returns a decorator for a subclass of `InputKind`. Afterwards a stream's `reads` can be `name`."""
+    return INPUTS.register(name)
 
 
 def register_stream(name: str) -> Callable[[Part], Part]:

@@ -1,6 +1,6 @@
 """Defines the types and constants that the layers of the package share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
@@ -49,27 +49,29 @@ class Share(NamedTuple):
 class Batch(NamedTuple):
     """A batch of clips that are packed along time. It has R rows of T frames, with up to M clips in a row.
 
-    Inputs that a model does not read are None. Positions outside every clip may hold anything.
+    Positions outside every clip may hold anything. `arrays` has those of the following that the model needs:
+
+    - "frames": `Planes`.
+    - "flow": `[R, T, H, W, 2]`, optical flow in uint8, as recordings/flow.py stores it.
+    - "points": `[R, T, K, 2]`, keypoints in a frame that spans -1 to 1. A missing point is NaN.
+    - "joints": `[R, T, J, 3]`, keypoints that are centred, and scaled alike on all axes. A missing one is NaN.
+    - "features": `[R, T, F]`, precomputed features.
     """
 
     starts: AnyArray  # [R, M] Each clip's first frame, which is a multiple of the model's stride.
     lengths: AnyArray  # [R, M] Each clip's length in frames, also a multiple of the stride. An empty slot has 0.
-    frames: Planes | None = None
-    points: AnyArray = None  # [R, T, C, 2] Heatmap centres. The frame spans -1 to 1, and a missing point is NaN.
-    joints: AnyArray = None  # [R, T, J, 3] Keypoints, centred and scaled alike on all axes. A missing one is NaN.
-    features: AnyArray = None  # [R, T, F] Precomputed features.
+    arrays: Mapping[str, Any]
     labels: AnyArray = None  # [R, M, L]
     label_lengths: AnyArray = None  # [R, M]
     tokens: AnyArray = None  # [R, M, N] The tokens of each clip's text.
     token_lengths: AnyArray = None  # [R, M]
-    flow: AnyArray = None  # [R, T, H, W, 2] Optical flow in uint8, as recordings/flow.py stores it.
     speeds: AnyArray = None  # [R, M] How many of a clip's own frames pass for each frame here. The default is 1.
     offsets: AnyArray = None  # [R, M] The frame of its clip at which a window starts. The default is 0.
 
     @property
     def row_frames(self) -> int:
-        inputs = (self.frames and self.frames.luma, self.flow, self.points, self.joints, self.features)
-        return next(x.shape[1] for x in inputs if x is not None)
+        first = next(iter(self.arrays.values()))
+        return (first.luma if isinstance(first, Planes) else first).shape[1]
 
 
 class Hypothesis(NamedTuple):

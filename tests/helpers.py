@@ -167,7 +167,7 @@ def untrained_model(folder, preprocessing, glosses=("A", "B"), tokens=(), **arch
     fields = {name: np.zeros((1, 4, *shapes[name][0]), shapes[name][1]) for name in config.inputs}
     if "frames" in fields:
         fields["frames"] = as_planes(fields["frames"])
-    batch = Batch(0 * one, 4 * one, tokens=one[None], token_lengths=one, **fields)
+    batch = Batch(0 * one, 4 * one, fields, tokens=one[None], token_lengths=one)
     variables = random_variables(lambda key: task.initialize(key, batch))
     for head in config.all_heads:
         variables["params"][f"{head}_classifier"]["bias"][0] = -20

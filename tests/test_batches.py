@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from consign_jax.batching import loader
 from consign_jax.batching.loader import Collator, load_batches, placements, target_tables
 from consign_jax.batching.plan import BatchShape, Piece, plan_training, windows
+from consign_jax.config import AugmentConfig
 from consign_jax.inference.stitching import join_windows
 from consign_jax.recordings.records import Record
 from consign_jax.types import FEATURES, steps_for, steps_needed
@@ -22,8 +23,8 @@ shapes = st.builds(
 @given(st.lists(st.tuples(st.integers(1, 200), st.integers(1, 12)), min_size=1, max_size=40), shapes, st.integers(0, 9))
 def test_each_epoch_holds_every_clip_that_fits_once_within_the_limits(clips, shape, seed):
     lengths, needed = zip(*clips, strict=True)
-    plan = plan_training(lengths, needed, shape, (0.5, 1.5), 2, seed)
-    assert plan == plan_training(lengths, needed, shape, (0.5, 1.5), 2, seed)
+    plan = plan_training(lengths, needed, shape, AugmentConfig(), [range(len(clips))] * 2, seed)
+    assert plan == plan_training(lengths, needed, shape, AugmentConfig(), [range(len(clips))] * 2, seed)
     absences = Counter()
     for first, end in zip([0, *plan.epoch_ends], plan.epoch_ends, strict=False):
         seen = []
@@ -41,7 +42,7 @@ def test_each_epoch_holds_every_clip_that_fits_once_within_the_limits(clips, sha
 
 def test_rows_fill_well_with_clip_lengths_like_phoenix():
     lengths = np.random.default_rng(0).gamma(5.5, 21, 3000).astype(int).clip(16, 475).tolist()
-    plan = plan_training(lengths, [1] * 3000, ROWS, (0.5, 1.5), 2, 0)
+    plan = plan_training(lengths, [1] * 3000, ROWS, AugmentConfig(), [range(3000)] * 2, 0)
     frames = sum(piece.frames for rows in plan.batches for *_, piece in placements(rows, ROWS))
     assert frames / (len(plan.batches) * 1024) > 0.92
     assert plan.batches[0] != plan.batches[plan.epoch_ends[0]]
@@ -55,6 +56,19 @@ def test_stretching_spans_the_clip_and_repeats_its_last_frame():
     assert Piece(0, 0, 5, 5).source_frames(ROWS).tolist() == [0, 1, 2, 3, 4, 4, 4, 4]
     assert Piece(0, 0, 3, 6).source_frames(ROWS).tolist() == [0, 0, 1, 1, 2, 2, 2, 2]
     assert Piece(0, 10, 12, 4).source_frames(ROWS).tolist() == [11, 14, 17, 20]
+
+
+@given(st.integers(1, 60), st.integers(1, 90), st.integers(0, 99))
+def test_uneven_stretching_only_drops_or_only_doubles_and_keeps_the_order(extent, frames, seed):
+    shown = Piece(0, 7, extent, frames, seed).source_frames(ROWS)[:frames] - 7
+    counts = np.bincount(shown, minlength=extent)
+    assert len(counts) == extent and np.ptp(counts) <= 1 and (np.diff(shown) >= 0).all()
+
+
+def test_each_epoch_drops_other_frames():
+    plan = plan_training([40], [1], ROWS, AugmentConfig(stretch=(0.5, 0.5)), [range(1)] * 2, 0)
+    first, second = (piece.source_frames(ROWS).tolist() for [[piece]] in plan.batches)
+    assert first != second
 
 
 @given(st.integers(1, 900), shapes)
@@ -72,11 +86,11 @@ def test_batches_hold_the_planned_frames_and_labels_with_any_number_of_workers()
     collator = Collator(records, BatchShape(2, 16, 3), ["joints"], target_tables("label", [(7, 8), (9,)]))
     plan = [[[Piece(0, 0, 5, 5), Piece(1, 0, 3, 3)]], [[Piece(1, 0, 3, 3)]]] * 4
     batch = collator(plan[0])
-    assert batch.joints[0].ravel().tolist() == [50, 51, 52, 53, 54, 54, 54, 54, 0, 0, 0, 0, 30, 31, 32, 32]
+    assert batch.arrays["joints"][0].ravel().tolist() == [50, 51, 52, 53, 54, 54, 54, 54, 0, 0, 0, 0, 30, 31, 32, 32]
     assert (batch.starts[0].tolist(), batch.lengths.tolist()) == ([0, 12, 0], [[8, 4, 0], [0, 0, 0]])
     assert (batch.labels[0, :2].tolist(), batch.label_lengths[0].tolist()) == ([[7, 8], [9, 0]], [2, 1, 0])
     for workers in (1, 3):
-        assert [batch.joints[0, 0].item() for batch in load_batches(plan, collator, workers)] == [50, 30] * 4
+        assert [batch.arrays["joints"][0, 0].item() for batch in load_batches(plan, collator, workers)] == [50, 30] * 4
 
 
 def test_batches_that_wait_stay_within_the_bytes_allowed_however_many_workers_there_are(monkeypatch):

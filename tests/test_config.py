@@ -16,8 +16,19 @@ def test_a_bundled_config_is_found_by_name_or_path(file):
     assert resolve_config(file).name == file.stem
 
 
-def test_the_phoenix_config_has_the_settings_of_table_1():
-    config = resolve_config("phoenix14t")
+def test_the_corpus_configs_of_the_skeleton_recipe_differ_only_in_data_and_length():
+    def tuning(name):
+        free = ("name", "data.", "stages.skeleton.epochs", "stages.skeleton.validate_every")
+        return {key: x for key, x in flatten(resolve_config(name).model_dump()) if not key.startswith(free)}
+
+    assert all(tuning(name) == tuning("skeleton") for name in ("copycat", "include50", "boston104"))
+
+
+def test_the_defaults_are_table_1_and_the_phoenix_config_keeps_their_architecture():
+    config = Config()
+    assert (
+        resolve_config("phoenix14t").model.model_copy(update={"norm_momentum": 0.9, "longest_gap": 0}) == config.model
+    )
     model, joint = config.model, config.stages.joint
     assert (model.layers, model.heads, model.width, model.expansion, model.kernel_size) == (3, 8, 512, 4, 31)
     assert (model.dropout, joint.learning_rate, joint.epochs, config.optimizer.weight_decay) == (0.1, 1e-3, 40, 1e-3)

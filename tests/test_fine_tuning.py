@@ -112,7 +112,7 @@ def test_resnets_statistics_follow_its_rate_and_the_momentum(rate, momentum, mov
             tokens=("a",),
         )
         task = Translation(card, AugmentConfig(), np.float32, TranslationConfig(backbone_rate=rate), list)
-        inputs = Inputs(np.zeros((1, 2), int), normal(1, 2, 16, 16, 3))
+        inputs = Inputs(np.zeros((1, 2), int), {"rgb": normal(1, 2, 16, 16, 3)})
         variables = random_variables(lambda key: task.encoder.init(key, inputs, train=False))
         apply = jax.jit(
             lambda x: task.encoder.apply(x, inputs, train=True, rngs=jax.random.key(0), mutable="batch_stats")

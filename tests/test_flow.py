@@ -64,5 +64,5 @@ def test_a_clip_stretched_to_twice_its_length_moves_half_as_fast():
     config = ModelConfig(translator="spatio_temporal", encoder={"input": "flow"}, image_size=16)
     settings = Preprocessing(fps=10, frame_size=(WIDTH, HEIGHT), stored_size=(WIDTH, HEIGHT), keypoint_count=None)
     collator = Collator([Record(2, stored([0, 1]))], BatchShape(1, 6, 2, stride=1), ["flow"])
-    flow = model_inputs(collator([[Piece(0, 0, 2, 2), Piece(0, 0, 2, 4)]]), config, settings, np.float32).flow
+    flow = model_inputs(collator([[Piece(0, 0, 2, 2), Piece(0, 0, 2, 4)]]), config, settings, np.float32).arrays["flow"]
     np.testing.assert_allclose(middle(flow)[:, :2], [10 * MOTION] * 2 + [5 * MOTION] * 4, atol=0.05)

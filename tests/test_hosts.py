@@ -111,8 +111,8 @@ def test_a_host_reads_only_its_own_rows_and_decodes_only_its_own_frames():
     collator = Collator(records, BatchShape(3, 8, 1), ["joints", "frames"], share=Share(range(2, 3), range(4, 8)))
     batch = collator([[Piece(clip, 0, 8, 8)] for clip in range(3)])
     assert read == [0, 2], "the first record only gives the sizes"
-    assert batch.joints[:, :, 0, 0].tolist() == [[0] * 8, [0] * 8, [2] * 8]
-    assert batch.frames.luma[:, :, 0, 0].tolist() == [[0] * 8, [0] * 8, [0, 0, 0, 0, 100, 120, 140, 160]]
+    assert batch.arrays["joints"][:, :, 0, 0].tolist() == [[0] * 8, [0] * 8, [2] * 8]
+    assert batch.arrays["frames"].luma[:, :, 0, 0].tolist() == [[0] * 8, [0] * 8, [0, 0, 0, 0, 100, 120, 140, 160]]
 
 
 @pytest.mark.parametrize("sees_the_leads_files", [True, False])

@@ -105,7 +105,7 @@ def test_batches_hold_every_clip_once_an_epoch_and_only_train_is_augmented(small
         labels = batch.labels[0, 0, : batch.label_lengths[0, 0]]
         assert tuple(data.glosses[label - 1] for label in labels) == data.clips("train")[batch.clips[0, 0]].glosses
     for split, differs in (("train", True), ("dev", False)):
-        one, other = (np.nan_to_num(next(data.batches(split, seed=seed)).inputs.keypoints) for seed in (0, 1))
+        one, other = (np.nan_to_num(next(data.batches(split, seed=seed)).inputs.arrays["keypoints"]) for seed in (0, 1))
         assert (one != other).any() == differs
 
 

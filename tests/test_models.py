@@ -1,12 +1,14 @@
 """Packing changes nothing, and the switches and sizes are what they say."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
 from helpers import as_planes, assert_trees_close, plain_card, random_variables
 
 from consign_jax import S3D
-from consign_jax.config import AugmentConfig, ModelConfig, Preprocessing
+from consign_jax.config import AugmentConfig, LossConfig, ModelConfig, Preprocessing
 from consign_jax.models.inputs import model_inputs
 from consign_jax.models.norm import MaskedBatchNorm, Standardize
 from consign_jax.training.tasks.recognition import Recognition
@@ -49,7 +51,7 @@ def make_batch(places, config, garbage=False):
                 x[row, start : start + length] = random.uniform(*bounds, (length, *x.shape[2:]))
             fields["points"][row, start, :21] = fields["joints"][row, start, 22:43] = np.nan
     fields["frames"] = as_planes(fields["frames"])
-    return Batch(starts, lengths, labels=labels, label_lengths=label_lengths, **{k: fields[k] for k in config.inputs})
+    return Batch(starts, lengths, {name: fields[name] for name in config.inputs}, labels, label_lengths)
 
 
 def make_task(**changes):
@@ -65,9 +67,22 @@ def forward(task):
     )
 
 
-@pytest.fixture(scope="module", params=[("rgb", "heatmap"), ("keypoints",)], ids="+".join)
+MODELS = {
+    "paper": {},
+    "lateral": {"lateral": True, "apn": False},
+    "keypoints": {"streams": ("keypoints",)},
+    "skeleton": {
+        "streams": ("skeleton",),
+        "cosine_classifier": True,
+        "longest_gap": 0.2,
+        "options": {"skeleton": {"part_width": 8, "graph": (4, 4)}},
+    },
+}
+
+
+@pytest.fixture(scope="module", params=MODELS)
 def setup(request):
-    task, variables = make_task(streams=request.param)
+    task, variables = make_task(**MODELS[request.param])
 
     @jax.jit
     def differentiate(variables, batch):
@@ -110,7 +125,12 @@ def test_a_packed_step_equals_the_same_clips_one_to_a_row(setup):
 def test_the_loss_sums_every_head_and_reaches_every_weight(setup):
     task, _, differentiate = setup
     (loss, (_, parts)), gradients = differentiate(make_batch(PACKED, task.encoder.config))
-    heads = ["keypoints"] if len(parts) == 1 else ["rgb", "heatmap", "fusion", "rgb_apn", "heatmap_apn"]
+    config = task.encoder.config
+    heads = (
+        config.streams
+        if len(config.streams) == 1
+        else ["rgb", "heatmap", "fusion", *["rgb_apn", "heatmap_apn"] * config.apn]
+    )
     assert set(parts) == {f"loss_{head}" for head in heads}
     np.testing.assert_allclose(loss, sum(parts.values()), rtol=1e-6)
     assert [jax.tree_util.keystr(path) for path, x in jax.tree.leaves_with_path(gradients) if not x.any()] == []
@@ -135,10 +155,40 @@ def test_a_batch_with_no_clips_leaves_the_statistics_alone(setup):
 def test_one_stream_hears_the_other_only_through_cmra(cmra):
     task, variables = make_task(streams=("heatmap", "keypoints"), cmra=cmra, apn=False)
     batch, run = make_batch(PACKED, task.encoder.config), forward(task)
-    before, after = run(variables, batch), run(variables, batch._replace(joints=-batch.joints))
+    before, after = (
+        run(variables, batch),
+        run(variables, batch._replace(arrays=batch.arrays | {"joints": -batch.arrays["joints"]})),
+    )
     assert set(before) == {"heatmap", "keypoints", "fusion"}
     assert np.array_equal(before["heatmap"], after["heatmap"]) != cmra
     assert not np.allclose(before["fusion"], after["fusion"])
+
+
+def test_lateral_connections_start_with_no_effect_and_then_let_each_stream_hear_the_other():
+    (plain, alone), (connected, learnt) = (make_task(cmra=False, apn=False, lateral=x) for x in (False, True))
+    batch, run = make_batch(PACKED, plain.encoder.config), forward(connected)
+    added = {name: x for name, x in learnt["params"].items() if name not in alone["params"]}
+    assert set(added) == {
+        f"{a}_to_{b}{block}" for a, b in (("rgb", "heatmap"), ("heatmap", "rgb")) for block in (1, 2, 3)
+    }
+    fresh = jax.jit(lambda: {name: connected.initialize(jax.random.key(0), batch)["params"][name] for name in added})()
+    assert_trees_close(run(alone | {"params": alone["params"] | fresh}, batch), forward(plain)(alone, batch), 1e-5)
+    other_points = batch._replace(arrays=batch.arrays | {"points": -batch.arrays["points"]})
+    assert not np.allclose(run(learnt, batch)["rgb"], run(learnt, other_points)["rgb"], atol=1e-4)
+
+
+def test_self_distillation_adds_each_heads_divergence_from_the_ensemble():
+    task, variables = make_task(streams=("keypoints", "skeleton"))
+    task, batch = replace(task, weights=LossConfig(self_distillation=2)), make_batch(PACKED, task.encoder.config)
+    (loss, (_, parts)), (_, logits, _) = jax.jit(
+        lambda x, key: (task.loss(x, batch, key), task.apply_in_training(task.encoder, x, batch, key))
+    )(variables, jax.random.key(0))
+    probabilities = jax.nn.softmax(np.array(list(logits.values()))[:, 0, [0, 1, 2, 4, 6, 7, 8, 9]])
+    target = probabilities.mean(0)
+    np.testing.assert_allclose(
+        parts["loss_self_distillation"], 2 * (target * np.log(target / probabilities)).sum() / 3, 1e-4
+    )
+    np.testing.assert_allclose(loss, sum(parts.values()), 1e-6)
 
 
 def test_s3d_has_the_published_shapes():

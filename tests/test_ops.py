@@ -8,8 +8,9 @@ import pytest
 from helpers import normal
 
 from consign_jax.config import AugmentConfig
-from consign_jax.ops.augment import disturb_keypoints, random_view, view_flow, view_frames, view_joints, view_points
+from consign_jax.ops.augment import random_view, view_flow, view_frames, view_joints, view_points
 from consign_jax.ops.heatmaps import gaussian_heatmaps
+from consign_jax.ops.keypoint_faults import disturb_keypoints
 from consign_jax.ops.pose_features import skeleton_features, track_features
 from consign_jax.ops.resampling import planes_of
 from consign_jax.recordings.jpeg import decode_frame, decode_planes, encode_frame

@@ -21,6 +21,17 @@ from consign_jax.storage.model_folder import load_model
 from consign_jax.types import Batch
 
 QUICK = {"stages.pretrain.epochs": 0, "decoding.beam_widths": 0, "decoding.text_beam_widths": 2}
+OWN_INPUT = """
+import jax.numpy as jnp, consign_jax
+
+@consign_jax.register_input("speed")
+class Speed(consign_jax.InputKind):
+    source = "points"
+
+    def __call__(self, x, scene):
+        points = scene.points(x)
+        return jnp.linalg.norm(points - jnp.roll(points, -1, axis=1), axis=-1)
+"""
 OWN_STREAM = """
 import flax.linen as nn, jax.numpy as jnp, consign_jax
 
@@ -95,7 +106,7 @@ def test_a_wrong_part_or_option_is_refused(own, settings, message):
 def test_a_field_that_is_named_like_a_setting_takes_it_and_a_wrong_stride_is_named(own):
     model = configure(None, model__streams="first", model__dropout=0.25, model__options__first__every=2).model
     assert (build_front_end(model, "first").dropout, build_front_end(model, "first").every) == (0.25, 2)
-    inputs = consign_jax.Inputs(np.zeros((1, 8), int), keypoints=np.zeros((1, 8, 5)))
+    inputs = consign_jax.Inputs(np.zeros((1, 8), int), {"keypoints": np.zeros((1, 8, 5))})
     with pytest.raises(UserError, match=r"first gave \(1, 4, 16\), and must give .*\(1, 2, 16\)"):
         jax.eval_shape(
             lambda key: consign_jax.ConSignformer(3, model).init(key, inputs, train=False), jax.random.key(0)
@@ -115,16 +126,28 @@ def test_every_module_that_a_stream_names_exists(stream):
         Preprocessing(fps=1, frame_size=(8, 8), stored_size=None, keypoint_count=n, feature_count=n) for n in (2, 3)
     )
     one, frames = np.ones((1, 1), int), as_planes(np.zeros((1, 4, 8, 8, 3), np.uint8))
-    batch = Batch(0 * one, 4 * one, frames, np.zeros((1, 4, 2, 2)), np.zeros((1, 4, 2, 3)), np.zeros((1, 4, 2)))
+    arrays = {"points": np.zeros((1, 4, 2, 2)), "joints": np.zeros((1, 4, 2, 3)), "features": np.zeros((1, 4, 2))}
+    batch = Batch(0 * one, 4 * one, arrays | {"frames": frames})
     front_end = build_front_end(model, stream)
 
     def initialize(key, batch):
         inputs = model_inputs(batch, model, old, np.float32)
-        return front_end.init(key, getattr(inputs, front_end.reads), inputs.slots, train=False)
+        return front_end.init(key, inputs.arrays[front_end.reads], inputs.slots, train=False)
 
     paths = flatten_dict(jax.eval_shape(initialize, jax.random.key(0), batch))
     named = [*front_end.frozen_modules(), *front_end.unfit_modules(old, new)]
+    # The skeleton also names the parts of other layouts, and its optional graph blocks.
+    named = [x for x in named if stream != "skeleton" or (x[0].startswith("tracks") and x != ("tracks_graph",))]
     assert named and all(any(path[1 : 1 + len(module)] == module for path in paths) for module in named)
+
+
+def test_an_own_kind_of_input_is_one_class(small_corpus, tmp_path):
+    (tmp_path / "speed.py").write_text(OWN_INPUT + OWN_STREAM.format(name="mover").replace('"keypoints"', '"speed"'))
+    load_parts([tmp_path / "speed.py"])
+    config = configure(small_corpus, QUICK, model__streams="mover")
+    [(name, speeds)] = next(consign_jax.Dataset(config).batches("dev")).inputs.arrays.items()
+    assert (name, speeds.shape) == ("speed", (2, 96, 79)) and np.nanmin(speeds) >= 0
+    assert "mover" in consign_jax.train(config, tmp_path / "run")["test"]["heads"]
 
 
 def test_an_own_decoder_trains_searches_and_is_reported(small_corpus, tmp_path):

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import assert_trees_close, configure
+from helpers import assert_trees_close, configure, curve
 
 import consign_jax
 from consign_jax import UserError
@@ -173,9 +173,9 @@ def test_a_non_finite_step_changes_neither_weights_nor_optimizer(poisoned):
     step = make_step(loss, optimizer, mesh)
     state = initial_state({"params": {"weight": np.float32(2)}, "batch_stats": {"mean": np.float32(0)}}, optimizer)
     state = flattened(jax.device_get(state), lambda path: 1.0, mesh)
-    state, _ = step(state, Batch(None, np.ones(1, np.float32)), random_key(0), 0.1, None)
+    state, _ = step(state, Batch(None, np.ones(1, np.float32), {}), random_key(0), 0.1, None)
     before = unflattened(state)
-    after = unflattened(step(state, Batch(None, np.zeros(1, np.float32)), random_key(0), 0.1, None)[0])
+    after = unflattened(step(state, Batch(None, np.zeros(1, np.float32), {}), random_key(0), 0.1, None)[0])
     assert before.variables["params"]["weight"] < 2
     assert_trees_close((after.variables, after.optimizer), (before.variables, before.optimizer), 0)
     assert (after.step, after.skipped, before.skipped) == (2, 1, 0)
@@ -188,6 +188,17 @@ def test_a_run_that_diverges_stops_and_exports_nothing(small_corpus, tmp_path):
     with pytest.raises(UserError, match="diverged"):
         consign_jax.train(config, tmp_path)
     assert not (tmp_path / "model").exists()
+
+
+@pytest.mark.parametrize(("rate", "stalls"), [(1e-7, True), (1e-2, False)])
+def test_a_stage_that_learns_nothing_is_reported_once_and_early(tmp_path, logged, rate, stalls):
+    settings = {"data.synthetic.clips": "60,6,6", "data.synthetic.frame_size": "48,40", "stages.pretrain.epochs": 0}
+    settings |= {"stages.keypoints.epochs": 16, "stages.keypoints.validate_every": 8, "logging.every_steps": 50}
+    settings |= {"model.width": 32, "model.front_end_ctc": True, "stages.keypoints.learning_rate": rate}
+    consign_jax.train(configure(None, settings), tmp_path)
+    warnings = [message for message in logged if "stalled" in message]
+    assert len(warnings) == stalls and all("after 5 of 16 epochs" in message for message in warnings)
+    assert len(curve(tmp_path, "keypoints", "dev/wer")) == 2, "the early look chooses no checkpoint"
 
 
 def test_decoupled_decay_is_adamw():

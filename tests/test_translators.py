@@ -46,7 +46,7 @@ def make_batch(places, garbage=False, kind="frames"):
         labels[row, slot, : len(glosses)], label_lengths[row, slot] = glosses, len(glosses)
         tokens[row, slot, : len(text)], token_lengths[row, slot] = text, len(text)
     targets = {"labels": labels, "label_lengths": label_lengths, "tokens": tokens, "token_lengths": token_lengths}
-    return Batch(starts, lengths, **targets, **{kind: as_planes(images) if kind == "frames" else images})
+    return Batch(starts, lengths, {kind: as_planes(images) if kind == "frames" else images}, **targets)
 
 
 def shapes(config):
@@ -157,7 +157,7 @@ def test_switches_without_weights_change_the_output():
 @pytest.mark.parametrize("temporal_positions", [True, False])
 def test_only_temporal_positions_or_recurrence_show_the_order_of_frames(kind, temporal_positions):
     loss, batch = text_loss(architecture(kind, temporal_positions=temporal_positions)), make_batch(PACKED)
-    shuffled = batch._replace(frames=jax.tree.map(lambda x: x[:, [4, 2, 0, 3, 1, *range(5, 12)]], batch.frames))
+    shuffled = batch._replace(arrays=jax.tree.map(lambda x: x[:, [4, 2, 0, 3, 1, *range(5, 12)]], batch.arrays))
     assert (abs(loss(batch) - loss(shuffled)) > 1e-4) == (temporal_positions or kind == "rnn")
 
 

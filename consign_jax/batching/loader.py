@@ -30,7 +30,7 @@ class Collator:
 
     records: Records
     shape: BatchShape
-    inputs: Collection[str]  # the Batch fields to fill from the records
+    inputs: Collection[str]  # the `Batch.arrays` to fill from the records
     # the Batch fields to fill from tables, which have a row for each clip
     targets: Mapping[str, np.ndarray] = field(default_factory=dict)
     share: Share | None = None  # With several hosts, this is the only part of a batch whose inputs are filled.
@@ -49,7 +49,7 @@ class Collator:
                 fields[name][row, slot] = value
         first_clip = placed[0][3].clip
         first = self.records[first_clip]
-        fields |= {name: _blank(first, name, self.shape) for name in self.inputs}
+        arrays: dict[str, Any] = {name: _blank(first, name, self.shape) for name in self.inputs}
         share = self.share or Share(range(self.shape.rows), range(self.shape.row_frames))
 
         def fill(row: int, frames: slice, piece: Piece) -> None:
@@ -58,13 +58,13 @@ class Collator:
             own = range(max(frames.start, share.frames.start), min(frames.stop, share.frames.stop))
             for name in self.inputs:
                 if name in ("frames", "flow"):
-                    _decode_into(fields[name], row, {at: source[at - frames.start] for at in own}, record)
+                    _decode_into(arrays[name], row, {at: source[at - frames.start] for at in own}, record)
                 else:
-                    fields[name][row, frames] = getattr(record, name)[source]
+                    arrays[name][row, frames] = getattr(record, name)[source]
 
         own_pieces = [(row, frames, piece) for row, _, frames, piece in placed if row in share.rows]
         list(for_each(lambda arguments: fill(*arguments), own_pieces))
-        return Batch(**fields)
+        return Batch(**fields, arrays=arrays)
 
 
 def target_tables(kind: str, sequences: Sequence[Sequence[int]]) -> dict[str, np.ndarray]:

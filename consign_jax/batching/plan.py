@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from consign_jax.config import AugmentConfig
 from consign_jax.types import GAP, STRIDE, steps_for
 
 _OPEN_ROWS = 8
@@ -37,11 +38,16 @@ class Piece(NamedTuple):
     first: int
     extent: int
     frames: int
+    seed: int | None = None  # With a seed, frames are dropped or doubled at random places, and otherwise evenly.
 
     def source_frames(self, shape: BatchShape) -> np.ndarray:
         """Returns the clip's frame for each position of the padded piece. The padding repeats the last frame."""
         position = np.minimum(np.arange(shape.padded(self.frames)), self.frames - 1)
-        return self.first + (2 * position + 1) * self.extent // (2 * self.frames)
+        if self.seed is None:
+            return self.first + (2 * position + 1) * self.extent // (2 * self.frames)
+        # Every frame is shown equally often, and those that are left over are chosen at random.
+        shuffled = np.random.default_rng(self.seed).permutation(self.extent)
+        return self.first + np.sort(np.resize(shuffled, self.frames))[position]
 
 
 Rows = Sequence[Sequence[Piece]]
@@ -90,22 +96,25 @@ def plan_training(
     lengths: Sequence[int],
     steps_needed: Sequence[int],
     shape: BatchShape,
-    stretch: tuple[float, float],
-    epochs: int,
+    augment: AugmentConfig,
+    by_epoch: Sequence[range],
     seed: int,
 ) -> TrainingPlan:
-    """Shuffles and stretches the clips anew each epoch. A clip longer than a row is sped up to fit."""
+    """Shuffles and stretches the clips that `by_epoch` lists for each epoch. A clip longer than a row is sped up."""
     batches: list[Rows] = []
     epoch_ends = []
-    natural, needed = np.asarray(lengths), np.asarray(steps_needed)
-    left_out = np.zeros(len(natural), int)
-    for epoch in range(epochs):
-        random = np.random.default_rng([seed, epoch])
-        stretched = np.rint(natural * random.uniform(*stretch, len(natural))).astype(int).clip(1, shape.row_frames)
-        fits = steps_for(np.minimum(natural, stretched), shape.stride) >= needed
-        left_out += ~fits
+    left_out = np.zeros(len(lengths), int)
+    for epoch, clips in enumerate(by_epoch):
+        random, own = np.random.default_rng([seed, epoch]), slice(clips.start, clips.stop)
+        natural = np.asarray(lengths[own])
+        stretched = (
+            np.rint(natural * random.uniform(*augment.stretch, len(clips))).astype(int).clip(1, shape.row_frames)
+        )
+        fits = steps_for(np.minimum(natural, stretched), shape.stride) >= np.asarray(steps_needed[own])
+        left_out[own] += ~fits
         order = random.permutation(np.flatnonzero(fits)).tolist()
-        batches += pack((Piece(clip, 0, lengths[clip], int(stretched[clip])) for clip in order), shape)
+        seeds = random.integers(2**31, size=len(clips)).tolist() if augment.uneven_stretch else [None] * len(clips)
+        batches += pack((Piece(clips[i], 0, int(natural[i]), int(stretched[i]), seeds[i]) for i in order), shape)
         epoch_ends.append(len(batches))
     return TrainingPlan(batches, epoch_ends, {int(clip): int(left_out[clip]) for clip in np.flatnonzero(left_out)})
 

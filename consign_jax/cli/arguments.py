@@ -185,6 +185,16 @@ def _parser() -> argparse.ArgumentParser:
     ablate.add_argument("--only", nargs="+", default=[], metavar="VARIANT", help="just these rows")
     ablate.add_argument("--format", choices=_TABLES, default="text", help="default: text")
 
+    folds = add("crossvalidate", "training", "train and test on each fold of a corpus; it resumes", "--config")
+    folds.add_argument(
+        "--by",
+        choices=("signer", "sentence", "clip"),
+        default="signer",
+        help="what folds never share (default: signer)",
+    )
+    folds.add_argument("--folds", type=_between(2, 1000), metavar="N", help="default: one for each signer, or else 5")
+    folds.add_argument("--workdir", help="gets fold<n> (default: runs/<config name>_folds)")
+
     read = ("source", "--keypoints", *_CORPUS, *_UNSTATED)
     check = add("check", "corpora", "audit a corpus without training", *read, "--json", "--overwrite")
     check.add_argument("--manifest", metavar="OUT.csv", help="write the corpus as it was understood")

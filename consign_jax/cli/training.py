@@ -7,7 +7,7 @@ from pathlib import Path
 
 from consign_jax.config_file import resolve_config
 from consign_jax.corpora.source import open_corpus
-from consign_jax.evaluation.tables import score_table
+from consign_jax.evaluation.tables import crossvalidation_table, score_table
 from consign_jax.files.locations import cache_folder, local_path
 from consign_jax.parts import DECODERS, STREAMS
 from consign_jax.preparation.publish import publish_tfds
@@ -66,6 +66,18 @@ def ablate(arguments: Namespace) -> None:
     print(comparison_table(compare(runs, split=split), arguments.format), end="")
 
 
+def crossvalidate(arguments: Namespace) -> None:
+    from consign_jax.ops.cpu import keep_freed_memory
+    from consign_jax.training import crossvalidation
+
+    keep_freed_memory()
+    folds = {"data.fold.by": arguments.by} | ({"data.fold.count": str(arguments.folds)} if arguments.folds else {})
+    config = resolve_config(arguments.config, folds | arguments.overrides)
+    folder = local_path(arguments.workdir or f"runs/{config.name}_folds")
+    print(crossvalidation_table(crossvalidation.crossvalidate(config, folder)))
+    print(f"\nThese scores are in {Workdir(folder).results}.")
+
+
 def prepare(arguments: Namespace) -> None:
     config = resolve_config(arguments.config, arguments.overrides)
     corpora = open_corpora(config)
@@ -96,7 +108,7 @@ def _show_example(workdir: Path, corpus_path: Path, parts: list[str]) -> None:
     for words in (
         ["transcribe", workdir, clip.video, "--keypoints", clip.keypoints, "--format", "json", *parts],
         ["evaluate", workdir, corpus_path, *parts],
-        ["--config", "small", "--config.data.root=YOUR_CORPUS/manifest.csv"],
+        ["--config", "skeleton", "--config.data.root=YOUR_CORPUS/manifest.csv"],
     ):
         print(" ", shlex.join(map(str, [_program(), *words])))
 

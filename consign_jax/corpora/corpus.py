@@ -65,6 +65,7 @@ class Corpus:
     notes: tuple[str, ...] = ()  # These describe known oddities that the reader worked around.
     choices: tuple[str, ...] = ()  # These say which tiers and videos the reader chose.
     is_partial: bool = False  # If the annotation is unfinished, a clip may lack its glosses or its text.
+    is_dictionary: bool = False  # A dictionary has few clips of each sign, so dev must not take a sign's last one.
 
     def has(self, column: str) -> bool:
         return any(getattr(clip, column) for clip in self.clips)
@@ -130,6 +131,11 @@ class Corpus:
         if self.split("dev"):
             return self
         shuffled = sorted(train, key=lambda clip: hashlib.sha256(f"{seed} {clip.id}".encode()).digest())
+        if self.is_dictionary:
+            last_of_each = set({clip.glosses: clip for clip in shuffled}.values())
+            shuffled = [clip for clip in shuffled if clip not in last_of_each]
         held_out = set(shuffled[: min(len(train) - 1, max(1, round(share * len(train))))])
+        if not held_out:
+            raise UserError(f"{self.source} has one recording of each sign. Add a second of some, to serve as dev.")
         log.info(f"{self.source} has no dev split: holding out {len(held_out)} of {len(train)} train clips")
         return replace(self, clips=tuple(replace(c, split="dev") if c in held_out else c for c in self.clips))

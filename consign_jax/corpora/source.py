@@ -8,7 +8,7 @@ from typing import Any
 
 from consign_jax.config import DataConfig
 from consign_jax.config_file import parse_config
-from consign_jax.corpora import csl_daily, phoenix, signjoey, tfds
+from consign_jax.corpora import csl_daily, phoenix, sign_folders, signjoey, tfds
 from consign_jax.corpora.corpus import Corpus
 from consign_jax.corpora.elan import reader as elan
 from consign_jax.corpora.given_keypoints import with_keypoints
@@ -27,7 +27,8 @@ def open_corpus(source: str | Path, data: DataConfig | None = None, **settings: 
     """Reads the labels of a corpus. Its recordings are not opened.
 
     Args:
-        source: A manifest or its folder, ELAN files, a known corpus as unpacked, signjoey's files or a TFDS dataset.
+        source: A manifest or its folder, ELAN files, a folder with a subfolder for each sign, a known corpus as
+            unpacked, signjoey's files or a TFDS dataset.
         data: A config's `data` settings.
         settings: Single ones of those, such as `gloss_tier="Glosa"`.
 
@@ -69,8 +70,10 @@ def _read(path: Path, data: DataConfig) -> Corpus:
         return signjoey.read(feature_files, data.cache)
     if elan.documents(path):
         return elan.read(path, data)
+    if corpus := sign_folders.read(path):
+        return corpus
     raise UserError(
-        f"{path} holds no manifest.csv, and no corpus that can be read as distributed "
+        f"{path} holds no manifest.csv, no folder for each sign, and no corpus that can be read as distributed "
         "(PHOENIX-2014, PHOENIX-2014T, CSL-Daily, signjoey's features, TFDS, ELAN). docs/corpora.md shows the layouts."
     )
 

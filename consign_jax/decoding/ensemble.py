@@ -28,6 +28,9 @@ _THREADS = 3
 
 def ensemble_rules(heads: Sequence[str]) -> tuple[str, ...]:
     """Returns the decoding rules that `heads` allow, with the most robust first."""
+    if heads and heads[0].endswith("_front"):
+        # A front end's head is much weaker than its stream's, so it is only ever a second opinion.
+        return (heads[-1], "rescore", "mean")
     return ("rescore", "mean", *heads[::-1]) if len(heads) > 1 else tuple(heads)
 
 

@@ -15,9 +15,6 @@ from consign_jax.ops.forms import forms_for
 from consign_jax.ops.sharding import ROWS, TIME
 from consign_jax.types import STRIDE, Batch, Share, steps_for
 
-# The backbones read these fields, so they are also split in time. The others are small, and are split by rows alone.
-_SPLIT_IN_TIME = ("frames", "flow", "points")
-_NOT_BY_CLIP = (*_SPLIT_IN_TIME, "joints", "features")
 _GPU_OPTIONS = {
     # cuBLAS adds biases and sums in the product's own kernel, which makes an eighth fewer kernels than Triton does.
     "xla_gpu_enable_triton_gemm": False,
@@ -43,9 +40,9 @@ def replicated(mesh: Mesh | None = None) -> NamedSharding:
 
 
 def batch_shardings(mesh: Mesh) -> Any:
-    """Returns a Batch that holds a sharding in place of each field."""
+    """Returns a Batch that holds a sharding in place of each field. Its `arrays` are also split in time."""
     by_rows, by_time = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in ([ROWS], [ROWS, TIME]))
-    return Batch._make(by_time if name in _SPLIT_IN_TIME else by_rows for name in Batch._fields)
+    return Batch._make(by_time if name == "arrays" else by_rows for name in Batch._fields)
 
 
 @contextmanager
@@ -76,12 +73,14 @@ def to_devices(batch: Batch) -> Batch:
     mesh = mesh_for(len(batch.starts))
     spare = _divisible_frames(batch.row_frames, mesh) - batch.row_frames
 
-    def place(name: str, field: Any, sharding: NamedSharding) -> Any:
-        if spare and name in _NOT_BY_CLIP:
-            field = jax.tree.map(lambda x: np.pad(x, [(0, 0), (0, spare)] + [(0, 0)] * (x.ndim - 2)), field)
+    if spare:
+        padded = jax.tree.map(lambda x: np.pad(x, [(0, 0), (0, spare)] + [(0, 0)] * (x.ndim - 2)), batch.arrays)
+        batch = batch._replace(arrays=padded)
+
+    def place(field: Any, sharding: NamedSharding) -> Any:
         return jax.tree.map(lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__), field)
 
-    return Batch(*map(place, Batch._fields, batch, batch_shardings(mesh)))
+    return Batch(*map(place, batch, batch_shardings(mesh)))
 
 
 def _divisible_frames(row_frames: int, mesh: Mesh) -> int:

@@ -43,7 +43,8 @@ class Comparison(NamedTuple):
 def systems_named(arguments: Sequence[str]) -> dict[str, list[Path]]:
     """Returns the paths of each system by its name.
 
-    Each argument is a workdir, a folder of workdirs, a hypothesis file, or has the form NAME=PATH,PATH,...
+    Each argument is a workdir or a cross-validation, a folder of those, a hypothesis file, or has the form
+    NAME=PATH,PATH,...
     """
     systems: dict[str, list[Path]] = {}
     for argument in arguments:
@@ -69,8 +70,8 @@ def compare(
     Without a `reference` file, the references come from the workdirs. `formats` gives the file format of the
     references, and then that of the hypotheses.
     """
-    workdirs = [Workdir.existing(path) for paths in systems.values() for path in paths if path.is_dir()]
-    configs = [config for workdir in workdirs if (config := workdir.stored_config())]
+    workdirs = [Workdir(path) for paths in systems.values() for path in paths if path.is_dir()]
+    configs = [config for workdir in workdirs if (config := workdir.first_run().stored_config())]
     metric = metric or ("bleu" if configs and all(config.model.translator for config in configs) else "wer")
     protocols = {config.protocol for config in configs}
     if protocol is None and len(protocols) > 1:
@@ -129,12 +130,12 @@ def _estimates(
 def _members(path: Path) -> list[Path]:
     if not path.exists():
         raise UserError(f"{path} does not exist.")
-    if path.is_file() or (path / "config.json").is_file():
+    if path.is_file() or Workdir(path).first_run().is_claimed:
         return [path]
-    runs = [record.parent for record in sorted(path.glob("*/config.json"))]
+    runs = [run for run in sorted(path.glob("*/")) if Workdir(run).first_run().is_claimed]
     if not runs:
         raise UserError(f"{path} is neither a workdir nor a folder of them.")
-    settings = {run: Workdir(run).experiment() for run in runs}
+    settings = {run: Workdir(run).first_run().experiment() for run in runs}
     differing = [key for key, x in settings[runs[0]].items() if any(s[key] != x for s in settings.values())]
     if differing := [key for key in differing if key != "seed"]:
         raise UserError(f"The runs in {path} differ in more than their seeds: {first_few(differing)}. List each.")

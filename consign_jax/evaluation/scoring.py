@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from consign_jax.batching.cache import PreparedClips
@@ -12,7 +12,7 @@ from consign_jax.errors import first_few
 from consign_jax.evaluation.hypotheses import Hypotheses, Row
 from consign_jax.inference.network import Network
 from consign_jax.metrics.translation import translation_scores
-from consign_jax.metrics.wer import word_error_rate
+from consign_jax.metrics.wer import edit_counts, word_error_rate
 from consign_jax.progress import log
 
 
@@ -25,6 +25,12 @@ def score_rows(rows: Sequence[Row], protocol: str) -> dict[str, Any]:
     if pairs := [(row["reference"].split(), row["gloss"].split()) for row in rows if row.get("reference")]:
         references, hypotheses = zip(*pairs, strict=True)
         scores |= word_error_rate(references, hypotheses, protocol)
+    if "accuracy" in scores and all("top5" in row for row in rows):
+        is_listed = [
+            any(not sum(edit_counts([row["reference"].split()], [[x]], protocol)[0][:3]) for x in row["top5"])
+            for row in rows
+        ]
+        scores["top5"] = 100 * sum(is_listed) / len(rows)
     return scores
 
 
@@ -77,8 +83,8 @@ class Scorer:
 
 def sweep(
     network: Network, prepared: PreparedClips, config: DecodingConfig
-) -> tuple[dict[Decoding, float], dict[TextDecoding, tuple[float, float]]]:
-    """Returns the WER of every decoding setting for glosses, and the BLEU-4 and chrF of every setting for text.
+) -> tuple[dict[Decoding, dict[str, Any]], dict[TextDecoding, tuple[float, float]]]:
+    """Returns the scores of every decoding setting for glosses, and the BLEU-4 and chrF of every setting for text.
 
     The settings come in order of preference, so that a tie goes to the most robust rule, and then to the plainest and
     cheapest search.
@@ -98,9 +104,18 @@ def sweep(
     found = Hypotheses(network, prepared, decodings, searches)
     by_search = {search: score_rows(found.rows(None, search), card.protocol) for search in searches * found.has_text}
     return (
-        {
-            decoding: score_rows(found.rows(decoding), card.protocol)["wer"]
-            for decoding in decodings * found.has_glosses
-        },
+        {decoding: score_rows(found.rows(decoding), card.protocol) for decoding in decodings * found.has_glosses},
         {search: (scores["bleu4"], scores["chrf"]) for search, scores in by_search.items()},
     )
+
+
+def best_decoding(swept: Mapping[Decoding, Mapping[str, Any]], lm_margin: int | None) -> Decoding:
+    """Returns the first of the settings that make the fewest errors.
+
+    A small or easy dev split cannot tell settings apart. With `lm_margin`, those that make at most that many errors
+    more than the best count as tied, and the first that has the largest language model weight is taken.
+    """
+    errors = {decoding: round(x["wer"] * x["reference_words"] / 100) for decoding, x in swept.items()}
+    allowed = min(errors.values()) + (lm_margin or 0)
+    tied = [decoding for decoding, count in errors.items() if count <= allowed]
+    return tied[0] if lm_margin is None else max(tied, key=lambda decoding: decoding.lm_weight)

@@ -21,7 +21,7 @@ def recordings_in(path: Path, or_keypoints: bool = False) -> list[Path]:
     recording, or nothing is found, it returns just that path.
     """
     found = _videos(path, set()) if path.is_dir() else []
-    return found or (list(_keypoint_files(path)) if or_keypoints and path.is_dir() else []) or [path]
+    return found or (list(keypoint_files(path)) if or_keypoints and path.is_dir() else []) or [path]
 
 
 def result_names(recordings: Sequence[Path], top: Sequence[Path] = ()) -> list[Path]:
@@ -51,7 +51,7 @@ class KeypointFolder:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._by_name: dict[str, list[Path]] = defaultdict(list)
-        for file in _keypoint_files(folder):
+        for file in keypoint_files(folder):
             self._by_name[file.name if file.is_dir() else file.stem].append(file)
 
     def named(self, name: str) -> Path | None:
@@ -108,7 +108,7 @@ def _videos(folder: Path, seen: set[Path]) -> list[Path]:
     return [folder] if images > len(found) and all(map(Path.is_dir, found)) else found
 
 
-def _keypoint_files(folder: Path, depth: int = 0) -> Iterator[Path]:
+def keypoint_files(folder: Path, depth: int = 0) -> Iterator[Path]:
     if keypoint_frames(folder):
         yield folder
         return
@@ -116,4 +116,4 @@ def _keypoint_files(folder: Path, depth: int = 0) -> Iterator[Path]:
         if entry.suffix.lower() in KEYPOINT_SUFFIXES:
             yield entry
         elif entry.is_dir() and not (entry.is_symlink() and depth):
-            yield from _keypoint_files(entry, depth + 1)
+            yield from keypoint_files(entry, depth + 1)

@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from consign_jax.text.cleanup import merged
 from consign_jax.types import Hypothesis, length_discount
 
 
@@ -25,10 +26,14 @@ def ranked(found: Iterable[Hypothesis], length_penalty: float, count: int) -> li
     return heapq.nlargest(count, scored, key=lambda hypothesis: hypothesis.log_probability)
 
 
-def followed_by(before: Sequence[Alternative], after: Sequence[Alternative], count: int) -> list[Alternative]:
+def followed_by(
+    before: Sequence[Alternative], after: Sequence[Alternative], count: int, protocol: str = "plain"
+) -> list[Alternative]:
     """Joins the readings of two successive stretches of a recording, and returns the `count` best distinct ones."""
     joined = [
-        Alternative(x.glosses + y.glosses, None if y.text is None else f"{x} {y}".strip(), x.score + y.score)
+        Alternative(
+            merged(x.glosses + y.glosses, protocol), None if y.text is None else f"{x} {y}".strip(), x.score + y.score
+        )
         for x in before
         for y in after
     ]

@@ -68,7 +68,7 @@ def _run(network: Network, variables: Any, inputs: dict[str, Array]) -> dict[str
     row: dict[str, Any] = {name: fields[name][source][None] for name in card.architecture.inputs}
     if "frames" in row:
         row["frames"] = planes_of(row["frames"])
-    batch = Batch(jnp.zeros((1, 1), jnp.int32), jnp.full((1, 1), padded, jnp.int32), **row)
+    batch = Batch(jnp.zeros((1, 1), jnp.int32), jnp.full((1, 1), padded, jnp.int32), row)
     names = (*card.architecture.ensemble_heads, FEATURES)
     forward = functools.partial(encode, network.encoder, settings, names, variables)
     outputs = {name: x[0] for name, x in with_forms_of_any_platform(forward, batch).items()}

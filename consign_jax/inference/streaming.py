@@ -8,11 +8,14 @@ from consign_jax.inference.network import Network
 from consign_jax.inference.transcript import TimedGloss
 from consign_jax.recordings.frames import Frame
 from consign_jax.recordings.motion import REST_MARGIN
+from consign_jax.text.cleanup import repeat_finder
 
 
 def stream_glosses(network: Network, frames: Iterable[Frame]) -> Iterator[TimedGloss]:
+    is_repeat = repeat_finder(network.card.protocol)
     for is_signing, bout in network.card.stillness.bouts(frames, network.card.preprocessing.fps, live=True):
-        yield from _glosses_of_bout(network, bout) if is_signing else ()
+        if is_signing:
+            yield from (timed for timed in _glosses_of_bout(network, bout) if not is_repeat(timed.gloss))
 
 
 def _glosses_of_bout(network: Network, bout: Iterable[Frame]) -> Iterator[TimedGloss]:

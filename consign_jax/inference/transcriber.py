@@ -1,12 +1,14 @@
 """Decodes the passages of one recording into its transcript."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from consign_jax.inference.alternatives import Alternative, followed_by, ranked
 from consign_jax.inference.continuous import Passage
 from consign_jax.inference.network import Network
 from consign_jax.inference.transcript import TimedGloss, TimedSentence, Transcript, find_spikes, time_glosses
 from consign_jax.progress import log
+from consign_jax.text.cleanup import repeat_finder
 from consign_jax.types import FEATURES
 
 
@@ -20,6 +22,7 @@ class Transcriber:
         self._network, self._card, self._count = network, network.card, alternatives
         self._translates = self._card.architecture.translator is not None
         self._glosses: list[TimedGloss] = []
+        self._is_repeat = repeat_finder(self._card.protocol)
         self._sentences: list[TimedSentence] = []
         self._alternatives = [Alternative((), "" if self._translates else None, 0.0)][:alternatives]
 
@@ -42,10 +45,14 @@ class Transcriber:
         decoder = self._network.gloss_decoder({head: [passage.outputs[head]] for head in card.search_heads})
         [found] = decoder.candidates(settings.rule, max(settings.beam_width, count), settings.lm_weight)
         best, [log_probs] = ranked(found, settings.length_penalty, count or 1), decoder.log_probs(settings.rule)
-        self._glosses += time_glosses(find_spikes(best[0].labels, log_probs), card, passage.start, passage.frames)
+        for timed in time_glosses(find_spikes(best[0].labels, log_probs), card, passage.start, passage.frames):
+            if not self._is_repeat(timed.gloss):
+                self._glosses.append(timed)
+            elif self._glosses[-1].end == timed.start:
+                self._glosses[-1] = replace(self._glosses[-1], end=timed.end)
         if count:
             readings = [Alternative(self._network.glosses.decode(labels), None, score) for labels, score in best]
-            self._alternatives = followed_by(self._alternatives, readings, count)
+            self._alternatives = followed_by(self._alternatives, readings, count, card.protocol)
 
     def _add_sentence(self, passage: Passage) -> None:
         card, start, encoded = self._card, passage.start, passage.outputs[FEATURES]

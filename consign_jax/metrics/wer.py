@@ -41,11 +41,16 @@ PROTOCOLS = {
 def word_error_rate(
     references: Sequence[Words], hypotheses: Sequence[Words], protocol: str = "plain"
 ) -> dict[str, Any]:
-    """Returns the corpus's word error rate, with the counts behind it. It is the edits per 100 reference words."""
+    """Returns the corpus's word error rate, with the counts behind it. It is the edits per 100 reference words.
+
+    If every reference is one word, `accuracy` is the percentage of clips that have no error.
+    """
     counts = edit_counts(references, hypotheses, protocol)
     substitutions, deletions, insertions, words = map(sum, zip((0, 0, 0, 0), *counts, strict=True))
     if not words:
         raise UserError(f"The references hold no words under the {protocol} protocol, so there is no error rate.")
+    is_isolated = all(count[3] == 1 for count in counts)
+    accuracy = {"accuracy": 100 * counts.count((0, 0, 0, 1)) / len(counts)} if is_isolated else {}
     return {
         "wer": 100 * (substitutions + deletions + insertions) / words,
         "substitutions": substitutions,
@@ -53,6 +58,7 @@ def word_error_rate(
         "insertions": insertions,
         "reference_words": words,
         "protocol": protocol,
+        **accuracy,
     }
 
 

@@ -1,7 +1,7 @@
 """ConSignformer: any number of stream encoders, their fusion network and their pyramids."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -14,8 +14,11 @@ from consign_jax.errors import UserError
 from consign_jax.models.conformer import Conformer, encode_together
 from consign_jax.models.front_ends import FrontEnd
 from consign_jax.models.inputs import Inputs
-from consign_jax.models.layers import dense
+from consign_jax.models.lateral import Lateral
+from consign_jax.models.layers import CosineClassifier, dense
 from consign_jax.models.pyramid import AttentionalPyramid
+from consign_jax.models.s3d import BLOCKS
+from consign_jax.ops.packing import PADDING
 from consign_jax.parts import STREAMS
 from consign_jax.types import FEATURES, STRIDE, ModulePath
 
@@ -50,9 +53,10 @@ class ConSignformer(nn.Module):
         """Returns the heads that `outputs` names. It may also name FEATURES, which is the encoder's output."""
         config, slots = self.config, inputs.slots[:, ::STRIDE]
         embedded, encoded = {}, {}
-        for stream in config.streams:
-            front_end = build_front_end(config, stream, dtype=self.dtype, name=front_end_name(stream))
-            found = front_end(getattr(inputs, front_end.reads), inputs.slots, train=train)
+        front_ends = {s: build_front_end(config, s, dtype=self.dtype, name=front_end_name(s)) for s in config.streams}
+        connected = self._connected({stream: front_ends[stream] for stream in config.lateral_streams}, inputs, train)
+        for stream, front_end in front_ends.items():
+            found: Any = connected.get(stream) or front_end(inputs.arrays[front_end.reads], inputs.slots, train=train)
             embedded[stream], maps = found if front_end.gives_maps else (found, ())
             if (shape := embedded[stream].shape) != (expected := (*slots.shape, config.width)):
                 raise UserError(
@@ -73,13 +77,36 @@ class ConSignformer(nn.Module):
         encoded |= {f"{stream}_front": embedded[stream] for stream in config.streams if config.front_end_ctc}
         outputs = config.all_heads if outputs is None else outputs
         owners = {head: head.removesuffix("_front") for head in outputs if head != FEATURES}
-        classifiers = {
-            name: dense(self.classes, jnp.float32, name=f"{name}_classifier") for name in set(owners.values())
-        }
+        classifier = CosineClassifier if config.cosine_classifier else functools.partial(dense, dtype=jnp.float32)
+        classifiers = {name: classifier(self.classes, name=f"{name}_classifier") for name in set(owners.values())}
         return {
             name: encoded[config.branches[-1]] if name == FEATURES else classifiers[owners[name]](encoded[name])
             for name in outputs
         }
+
+    @nn.nowrap
+    def _connected(self, front_ends: Mapping[str, Any], inputs: Inputs, train: bool) -> dict[str, tuple[Array, Any]]:
+        """Runs video front ends a block at a time, with lateral connections in between, and returns their results."""
+        running = {stream: x.normalised(inputs.arrays[x.reads]) for stream, x in front_ends.items()}
+        maps: dict[str, list[Array]] = {stream: [] for stream in front_ends}
+        for number in BLOCKS:
+            for stream, front_end in front_ends.items():
+                running[stream], found = front_end.s3d.block(
+                    number, running[stream], inputs.slots != PADDING, train=train
+                )
+                maps[stream] += found
+            if number != BLOCKS[-1]:
+                running = {stream: self._with_others(stream, number, running, inputs.slots) for stream in running}
+        return {stream: (x.embed(running[stream]), tuple(maps[stream])) for stream, x in front_ends.items()}
+
+    @nn.nowrap
+    def _with_others(self, stream: str, block: int, running: Mapping[str, Array], slots: Array) -> Array:
+        own = running[stream]
+        slots = slots[:, :: slots.shape[1] // own.shape[1]]
+        others = (other for other in running if other != stream)
+        return nn.relu(
+            own + sum(Lateral(name=f"{other}_to_{stream}{block}")(running[other], own, slots) for other in others)
+        )
 
     @nn.nowrap
     def frozen_modules(self) -> list[ModulePath]:

@@ -36,15 +36,16 @@ class Denoiser(nn.Module):
     config: ModelConfig = ModelConfig()
     noise: float = 0.2
     dtype: DTypeLike = jnp.float32
+    target: str = "noise"
 
     @nn.compact
     def __call__(self, inputs: Inputs, *, train: bool) -> Denoised:
-        assert inputs.keypoints is not None
-        valid = valid_features(inputs.keypoints, inputs.slots)
-        clean = Standardize(name="standardize")(inputs.keypoints, valid, train=train)
+        features = inputs.arrays["keypoints"]
+        valid = valid_features(features, inputs.slots)
+        clean = Standardize(name="standardize")(features, valid, train=train)
         noisy = jnp.where(valid, clean + self.noise * jax.random.normal(self.make_rng("noise"), clean.shape), 0)
         x = dense(self.config.width, self.dtype, name="embed")(noisy)
         x = Conformer(self.config, self.dtype, name="conformer")(x, inputs.slots, train=train)
         # Predicting a correction spares a Conformer narrower than the features from having to copy them.
         head = nn.Dense(clean.shape[-1], kernel_init=nn.initializers.zeros, name="correction")
-        return Denoised(clean, noisy, noisy + self.noise * head(x), valid)
+        return Denoised(clean, noisy, head(x) if self.target == "pose" else noisy + self.noise * head(x), valid)

@@ -34,8 +34,7 @@ class FrameEncoder(nn.Module):
         self, inputs: Inputs, *, train: bool, outputs: Sequence[str] | None = None
     ) -> dict[str, Float[Array, "R T V"]]:
         config, encoder, mask = self.config, self.config.encoder, inputs.slots != PADDING
-        x = inputs.flow if encoder.input == "flow" else inputs.rgb
-        assert x is not None
+        x = inputs.arrays[encoder.input]
         if encoder.input == "rgb":
             x = (x - jnp.array(IMAGENET_MEAN)) / jnp.array(IMAGENET_STD)
         resnet = ResNet18(

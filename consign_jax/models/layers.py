@@ -3,11 +3,12 @@
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from consign_jax.ops.packing import clip_windows
+from consign_jax.ops.packing import clip_taps
 
 
 def dense(features: int, dtype: DTypeLike, **options: Any) -> nn.Dense:
@@ -24,6 +25,21 @@ def run_block(block: nn.Module, x: Any, mask: Array, train: bool, remat: bool) -
     return (nn.remat(run) if remat and train else run)(block, x, mask)
 
 
+class CosineClassifier(nn.Module):
+    """Scores each class by the cosine between its weights and the input, so that no class can win by size alone."""
+
+    classes: int
+    scale: float = 16.0
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "... D"]) -> Float[Array, "... classes"]:
+        def unit(vectors: Array, axis: int) -> Array:
+            return vectors * jax.lax.rsqrt((vectors**2).sum(axis, keepdims=True) + 1e-4)
+
+        kernel = self.param("kernel", nn.initializers.lecun_uniform(), (x.shape[-1], self.classes))
+        return self.scale * unit(x.astype(jnp.float32), -1) @ unit(kernel, 0)
+
+
 class ClipConv(nn.Module):
     """A temporal convolution that stops at each clip's ends."""
 
@@ -35,6 +51,5 @@ class ClipConv(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "R T D"], slots: Int[Array, "R T"]) -> Array:
-        windows = clip_windows(x, slots, self.size)[:, :: self.stride]
-        flat = windows.reshape(*windows.shape[:2], -1)
+        flat = clip_taps(x, slots, self.size, self.stride)
         return dense(self.features, self.dtype, use_bias=self.use_bias, name="taps")(flat)

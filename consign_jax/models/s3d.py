@@ -19,6 +19,7 @@ from consign_jax.ops.pooling import Window, first_maximum, max_pool
 # The pixel statistics of Kinetics-400.
 KINETICS_MEAN = (0.43216, 0.394666, 0.37645)
 KINETICS_STD = (0.22803, 0.22145, 0.216989)
+BLOCKS = (1, 2, 3, 4)
 # The name of the first block.
 STEM = "block1"
 # Each tuple has the six widths of a Mixed block: one for the pointwise branch, two for each of the two branches that
@@ -100,24 +101,39 @@ class S3D(nn.Module):
     # If true, all three maps have T/4 frames. The first two then hold the maximum of each pair of frames.
     one_rate: bool = False
 
-    @nn.compact
     def __call__(
         self, x: Float[Array, "R T H W C"] | Heatmaps, mask: Bool[Array, "R T"] | None = None, *, train: bool
-    ) -> tuple[Array, Array, Array]:
+    ) -> tuple[Array, ...]:
         if mask is None:
             mask = jnp.ones((x.vertical if isinstance(x, Heatmaps) else x).shape[:2], bool)
-        x = Heatmaps(*(zero_padding(p, mask) for p in x)) if isinstance(x, Heatmaps) else zero_padding(x, mask)
-        stem = Separable(self._scaled(64), 7, 2, self.momentum, reads_pixels=True, pooled=True, name=STEM)
-        y = pooled_relu(run_block(stem, x, mask, train and not self.frozen_stem, self.remat), HALVING)
+        maps: list[Array] = []
+        for number in BLOCKS:
+            x, found = self.block(number, x, mask, train=train)
+            maps += found
+        return tuple(maps)
+
+    @nn.compact
+    def block(self, number: int, x: Any, mask: Bool[Array, "R T"], *, train: bool) -> tuple[Array, list[Array]]:
+        """Runs one block, and returns the next block's input and a list with this block's map, if it has one.
+
+        `mask` is always that of the first block's frames. No value of `x` may be negative, except in the first block.
+        """
+        if number == 1:
+            x = Heatmaps(*(zero_padding(p, mask) for p in x)) if isinstance(x, Heatmaps) else zero_padding(x, mask)
+            stem = Separable(self._scaled(64), 7, 2, self.momentum, reads_pixels=True, pooled=True, name=STEM)
+            return pooled_relu(run_block(stem, x, mask, train and not self.frozen_stem, self.remat), HALVING), []
         mask = mask[:, ::2]
-        y = ConvUnit(self._scaled(64), momentum=self.momentum, name="block2_entry")(y, mask, train=train).relu()
-        separable = Separable(self._scaled(192), momentum=self.momentum, pooled=True, name="block2")
-        block2 = run_block(separable, y, mask, train, self.remat)
-        y = pooled_relu(block2, HALVING)
-        block3 = self._mixed("block3", _BLOCK3[-self.depth[0] :], y, mask, train)
-        y = jnp.concatenate([pooled_relu(branch, HALVING, _HALVING_TIME) for branch in block3], -1)
-        block4 = self._mixed("block4", _BLOCK4[-self.depth[1] :], y, mask[:, ::2], train)
-        return _joined([block2], self.one_rate), _joined(block3, self.one_rate), _joined(block4)
+        if number == 2:
+            x = ConvUnit(self._scaled(64), momentum=self.momentum, name="block2_entry")(x, mask, train=train).relu()
+            separable = Separable(self._scaled(192), momentum=self.momentum, pooled=True, name="block2")
+            block2 = run_block(separable, x, mask, train, self.remat)
+            return pooled_relu(block2, HALVING), [_joined([block2], self.one_rate)]
+        if number == 3:
+            block3 = self._mixed("block3", _BLOCK3[-self.depth[0] :], x, mask, train)
+            pooled = jnp.concatenate([pooled_relu(branch, HALVING, _HALVING_TIME) for branch in block3], -1)
+            return pooled, [_joined(block3, self.one_rate)]
+        last = _joined(self._mixed("block4", _BLOCK4[-self.depth[1] :], x, mask[:, ::2], train))
+        return last, [last]
 
     @nn.nowrap
     def _mixed(

@@ -5,12 +5,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int, UInt8
+from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from consign_jax.config import AugmentConfig
+from consign_jax.ops.body_parts import PointOrder
 from consign_jax.ops.packing import per_position
 from consign_jax.ops.resampling import Geometry, sample_colours, sample_values
-from consign_jax.types import FLOW_LEVELS, STRIDE, Planes
+from consign_jax.types import FLOW_LEVELS, Planes
 
 _LUMA = (0.299, 0.587, 0.114)
 
@@ -21,6 +22,7 @@ class View(NamedTuple):
     geometry: Geometry
     # The four values are factors for brightness, contrast and saturation, and a rotation of the hue in radians.
     colour: Float[Array, "R T 4"]
+    mirrored: Bool[Array, "R T"] | None = None  # This is None if no clip may be mirrored.
 
 
 def random_view(key: Array, slots: Int[Array, "R T"], clips: int, aspect: float, config: AugmentConfig) -> View:
@@ -39,7 +41,11 @@ def random_view(key: Array, slots: Int[Array, "R T"], clips: int, aspect: float,
     strength = jnp.where(draws[5] < config.colour_probability, config.colour_strength, 0)
     colour = jnp.stack(list(signed[6:10] * strength), -1) * jnp.array([1, 1, 1, jnp.pi / 2]) + jnp.array([1, 1, 1, 0])
     matrix, centre, colour = (per_position(x, slots) for x in (rotation * extent[..., None, :], centre, colour))
-    return View(Geometry(matrix, centre, turns=config.rotation > 0), colour)
+    mirrored = None
+    if config.mirror:
+        mirrored = per_position(jax.random.bernoulli(jax.random.fold_in(key, 1), config.mirror, area.shape), slots)
+        matrix = jnp.where(mirrored[..., None, None], matrix * jnp.array([-1, 1]), matrix)
+    return View(Geometry(matrix, centre, turns=config.rotation > 0), colour, mirrored)
 
 
 def view_frames(frames: Planes, view: View | None, size: int, dtype: DTypeLike) -> Array:
@@ -81,19 +87,14 @@ def view_joints(joints: Float[Array, "R T J 3"], view: View, aspect: float) -> A
     flat = view_points(joints[..., :2] / half_frame, view) * half_frame
     matrix = view.geometry.matrix
     area = matrix[..., 0, 0] * matrix[..., 1, 1] - matrix[..., 0, 1] * matrix[..., 1, 0]
-    return jnp.concatenate([flat, joints[..., 2:] / jnp.sqrt(area)[..., None, None]], -1)
+    return jnp.concatenate([flat, joints[..., 2:] / jnp.sqrt(jnp.abs(area))[..., None, None]], -1)
 
 
-def disturb_keypoints(key: Array, points: Float[Array, "R T K axes"], config: AugmentConfig) -> Array:
-    """Imitates a tracker's faults: it adds jitter in each frame, and drops random points for a whole step."""
-    noise_key, dropout_key = jax.random.split(key)
-    rows, frames, count, _ = points.shape
-    if config.keypoint_noise:
-        points += 2 * config.keypoint_noise * jax.random.normal(noise_key, points.shape)
-    if config.keypoint_dropout:
-        lost = jax.random.bernoulli(dropout_key, config.keypoint_dropout, (rows, frames // STRIDE, count, 1))
-        points = jnp.where(jnp.repeat(lost, STRIDE, axis=1), jnp.nan, points)
-    return points
+def swap_sides(points: Float[Array, "R T K axes"], view: View, order: PointOrder) -> Array:
+    """Renames the points of mirrored clips, in which what was the left hand is now the right."""
+    if view.mirrored is None:
+        return points
+    return jnp.where(view.mirrored[..., None, None], points[:, :, order.mirrored], points)
 
 
 def _recolour(pixels: Array, colour: Float[Array, "R T 4"]) -> Array:

@@ -36,6 +36,18 @@ def clip_windows(x: Float[Array, "R T D"], slots: Int[Array, "R T"], size: int) 
     return jnp.where(same_clip, _neighbours(x, size, 0), 0)
 
 
+def clip_taps(x: Array, slots: Int[Array, "R T"], size: int, stride: int = 1) -> Array:
+    """Does what `clip_windows` does for every `stride`th position of `x[R, T, ..., C]`, for a short window.
+
+    The window's positions are joined along the last axis.
+    """
+    reach, own = (size // 2, size // 2), slots[:, ::stride]
+    x = jnp.pad(x, [(0, 0), reach] + [(0, 0)] * (x.ndim - 2))
+    padded_slots = jnp.pad(slots, [(0, 0), reach], constant_values=PADDING)
+    taps = (jnp.s_[:, first : first + slots.shape[1] : stride] for first in range(size))
+    return jnp.concatenate([zero_padding(x[tap], (padded_slots[tap] == own) & (own != PADDING)) for tap in taps], -1)
+
+
 def _neighbours(x: Array, size: int, fill: int) -> Array:
     """Returns a window of `size` positions around each position, without a gather or a scatter.
 

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from consign_jax.ops.body_parts import HAND_BONES
 from consign_jax.ops.packing import clip_windows
 
 # The points are numbered as in MediaPipe Pose, whose landmarks 1 to 22 are our joints 0 to 21.
@@ -13,7 +14,7 @@ _BODY_BONES = np.array([
 ]) - 1  # fmt: skip
 _PALMS = np.array([(15, 17, 19), (16, 18, 20)]) - 1
 _SHOULDERS, _ELBOWS, _WRISTS = np.array([(11, 12), (13, 14), (15, 16)]) - 1
-_HAND_BONES = np.array([(0 if joint % 4 == 1 else joint - 1, joint) for joint in range(1, 21)])
+_HAND_BONES = np.array(HAND_BONES)
 _FINGERTIPS = np.arange(4, 21, 4)
 # _SLOW is a slow movement over one frame, and _NEAR is a distance too small to have a direction. Both are in halves of
 # the frame's height.
@@ -52,4 +53,4 @@ def _part(joints: Array, bones: np.ndarray, spans: Array) -> Array:
 
 def _length(offsets: Array) -> Array:
     """Returns the length of each offset. If the layout has no depth, it is measured in the image plane."""
-    return jnp.sqrt(offsets[..., 0] ** 2 + offsets[..., 1] ** 2 + jnp.nan_to_num(offsets[..., 2]) ** 2)
+    return jnp.sqrt(offsets[..., 0] ** 2 + offsets[..., 1] ** 2 + (jnp.nan_to_num(offsets[..., 2:]) ** 2).sum(-1))

@@ -21,3 +21,10 @@ def whole_rows(x: Array) -> Array:
     if stretches_of_a_row() == 1:
         return x
     return jax.lax.with_sharding_constraint(x, PartitionSpec(ROWS))
+
+
+def split_in_time(x: Array) -> Array:
+    """Undoes `whole_rows`, so that each device keeps its own stretch of a row. Call it where a backbone begins."""
+    if stretches_of_a_row() == 1:
+        return x
+    return jax.lax.with_sharding_constraint(x, PartitionSpec(ROWS, TIME))

@@ -121,6 +121,11 @@ def detection_rates(clips: Sequence[tuple[int, Mapping[str, int]]]) -> dict[str,
     return {name: round(100 * count / frames, 1) for name, count in totals.items()}
 
 
+def detection_summary(rates: Mapping[str, float]) -> str:
+    found = ", ".join(f"{part.replace('_', ' ')} {rate:g}%" for part, rate in rates.items())
+    return f"keypoints found, of all frames: {found}"
+
+
 def shows_nobody(detected: Mapping[str, int]) -> bool:
     """Returns whether a clip's `detected_frames` show no hand in any frame, or no point for a plain set of points."""
     return detected.get("any_hand", detected.get("points")) == 0

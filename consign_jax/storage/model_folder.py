@@ -131,7 +131,7 @@ def load_model(path: str | Path) -> StoredModel:
     variables = _load_exported(folder) if (folder / EXPORTED_WEIGHTS).exists() else load_variables(folder / "weights")
     model, parameters = card.architecture, flatten_dict(variables["params"])
     kernels: dict[tuple[str, ...], tuple[str, ...]] = {
-        (f"{head}_classifier", "kernel"): card.glosses for head in model.ensemble_heads
+        (f"{head}_classifier", "kernel"): card.glosses for head in model.classified
     }
     if model.translator:
         kernels[DECODER, "classifier", "kernel"] = card.tokens

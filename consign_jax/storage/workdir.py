@@ -47,9 +47,21 @@ class Workdir:
     @classmethod
     def existing(cls, path: str | Path) -> "Workdir":
         workdir = cls(local_path(path))
-        if not workdir._record.is_file():
+        if not workdir.is_claimed:
             raise UserError(f"{path} is not a workdir: it has no config.json.")
         return workdir
+
+    @property
+    def is_claimed(self) -> bool:
+        return self._record.is_file()
+
+    def fold(self, number: int) -> "Workdir":
+        """Returns the workdir of one fold, if this folder holds a cross-validation."""
+        return Workdir(self.path / f"fold{number}")
+
+    def first_run(self) -> "Workdir":
+        """Returns the workdir that has this folder's settings, which for a cross-validation is its first fold."""
+        return self if self.is_claimed else self.fold(1)
 
     def precision(self, stage: str) -> str:
         """Returns the precision of a finished stage's activations.

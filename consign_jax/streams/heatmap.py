@@ -3,12 +3,10 @@
 from typing import ClassVar
 
 import flax.linen as nn
-from jaxtyping import Array, Int
 
 from consign_jax.config import Config, Preprocessing
 from consign_jax.models.front_ends import VideoFrontEnd
 from consign_jax.models.s3d import STEM
-from consign_jax.ops.heatmaps import Heatmaps
 from consign_jax.parts import register_stream
 from consign_jax.storage.pretrained import configured_s3d
 from consign_jax.types import HOLISTIC, WHOLEBODY, FlatVariables, ModulePath
@@ -20,10 +18,6 @@ _FIRST_UNIT = (VideoFrontEnd.backbone, STEM, "space")
 @register_stream("heatmap")
 class HeatmapFrontEnd(VideoFrontEnd):
     reads: ClassVar[str] = "heatmap"
-
-    @nn.compact
-    def __call__(self, x: Heatmaps, slots: Int[Array, "R T"], *, train: bool) -> tuple[Array, tuple[Array, ...]]:
-        return self.through_s3d(x, slots, train)
 
     @nn.nowrap
     def starting_variables(self, config: Config) -> FlatVariables:

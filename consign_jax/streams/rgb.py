@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from consign_jax.config import Config
 from consign_jax.models.front_ends import VideoFrontEnd
@@ -21,13 +21,11 @@ class RgbFrontEnd(VideoFrontEnd):
     reads: ClassVar[str] = "rgb"
 
     @nn.compact
-    def __call__(
-        self, x: Float[Array, "R T H W 3"], slots: Int[Array, "R T"], *, train: bool
-    ) -> tuple[Array, tuple[Array, ...]]:
+    def normalised(self, x: Float[Array, "R T H W 3"]) -> Array:
         # These are stored with the weights, because each published S3D expects its own.
         mean = self.variable("batch_stats", "pixel_mean", jnp.array, KINETICS_MEAN)
         std = self.variable("batch_stats", "pixel_std", jnp.array, KINETICS_STD)
-        return self.through_s3d(((x - mean.value) / std.value).astype(self.dtype), slots, train, self.frozen_stem)
+        return ((x - mean.value) / std.value).astype(self.dtype)
 
     @nn.nowrap
     def frozen_modules(self) -> list[ModulePath]:

@@ -1,8 +1,8 @@
 """How the PHOENIX scorers simplify glosses before they compare them. docs/scoring.md lists the rules."""
 
 import re
-from collections.abc import Sequence
-from itertools import groupby
+from collections.abc import Callable, Iterable, Sequence
+from itertools import filterfalse, groupby
 
 Glosses = Sequence[str]
 
@@ -57,6 +57,28 @@ def signjoey_2014(glosses: Glosses) -> Glosses:
 
 def signjoey_2014t(glosses: Glosses) -> Glosses:
     return _without_repeats(_join_phrases(_each_token(glosses, _TOKEN_RULES_2014T)))
+
+
+def merged(glosses: Iterable[str], protocol: str) -> tuple[str, ...]:
+    """Returns a model's glosses without those that `repeat_finder` finds."""
+    return tuple(filterfalse(repeat_finder(protocol), glosses))
+
+
+def repeat_finder(protocol: str) -> Callable[[str], bool]:
+    """Returns a function that takes a model's glosses in turn, and says whether each is a repeat to leave out.
+
+    The train labels of PHOENIX-2014 repeat glosses, so a model learns to, but its dev and test references do not. Two
+    glosses count as the same if the scorer would make them so. Under all other protocols, repeats are real and stay.
+    """
+    last: list[str] = []
+
+    def is_repeat(gloss: str) -> bool:
+        nonlocal last
+        before, cleaned = last, _each_token([gloss], _TOKEN_RULES_2014)
+        last = cleaned or last
+        return bool(cleaned) and cleaned == before
+
+    return is_repeat if protocol in ("phoenix14", "signjoey14") else lambda gloss: False
 
 
 def _each_token(glosses: Glosses, rules: Sequence[tuple[str, str]]) -> list[str]:

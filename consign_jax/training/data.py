@@ -9,6 +9,7 @@ from typing import Any
 from consign_jax.batching.cache import PreparedClips, prepare
 from consign_jax.config import Config, DataConfig, FlowMethod, TextConfig
 from consign_jax.corpora.corpus import SPLITS, Corpus
+from consign_jax.corpora.folds import with_fold
 from consign_jax.corpora.leaks import refuse_leaks, without_dev_leaks
 from consign_jax.corpora.source import open_corpus
 from consign_jax.corpora.synthetic.corpus import demo_corpus
@@ -18,6 +19,7 @@ from consign_jax.preparation.extraction import with_landmarks
 from consign_jax.preparation.survey import survey
 from consign_jax.progress import log
 from consign_jax.recordings.landmarks import EXTRACTOR
+from consign_jax.recordings.layouts import detection_rates, detection_summary
 from consign_jax.text.tokens import Splitter, learn_splitter
 from consign_jax.text.vocabulary import Vocabulary
 
@@ -89,15 +91,18 @@ def corpus_path(config: Config) -> Path:
     raise UserError("\n".join(filter(None, lines)))
 
 
+def labelled_corpus(config: Config) -> Corpus:
+    """Reads the config's corpus, and checks that it has the labels that the model is to learn."""
+    corpus = open_corpus(corpus_path(config), config.data)
+    if config.model.translator:
+        return corpus.needing_text()
+    return corpus.needing_glosses() if config.trains_model else corpus.only("train", "dev")
+
+
 def open_corpora(config: Config) -> Corpora:
     """Reads the labels, and refuses a corpus that lacks what the streams or stages read."""
     data, pretrains = config.data, config.pretrains
-    main = open_corpus(corpus_path(config), data)
-    if config.model.translator:
-        main = main.needing_text()
-    else:
-        main = main.needing_glosses() if config.trains_model else main.only("train", "dev")
-    main, split_text = _with_separate_splits(main, config), None
+    main, split_text = _with_separate_splits(with_fold(labelled_corpus(config), data.fold), config), None
     if config.model.translator:
         main, split_text = _with_tokens(main, config.text)
     if is_synthetic(config):
@@ -150,6 +155,8 @@ def prepare_corpora(config: Config, corpora: Corpora, landmark_cache: Path | Non
     counts = ", ".join(f"{len(main.split(name))} {name}" for name in SPLITS)
     frames = f"{sum(main.lengths):,} frames at {main.preprocessing.fps:g}/s"
     log.info(f"clips: {counts}; {sizes}; {frames}")
+    if rates := detection_rates([(entry.length, entry.detected) for entry in main.entries]):
+        log.info(detection_summary(rates))
     extractor = EXTRACTOR if with_keypoints and not corpora.main.has("keypoints") else None
     return TrainingData(main, for_pretraining, glosses, tokens, corpora.longest_text, corpora.split_text, extractor)
 

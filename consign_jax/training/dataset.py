@@ -71,11 +71,13 @@ class Dataset:
         clips, numbers, stride = self._data.main.split(split), self._data.glosses.numbers, self._shape.stride
         if not clips:
             raise UserError(f"The corpus has no {split} split.")
+        is_train, augment = split == "train", self.config.augment
+        if is_train and augment.chain > 1:
+            raise UserError("Dataset gives each clip alone, so it cannot follow augment.chain. Set that to 1.")
         labels = [[numbers[gloss] for gloss in clip.glosses if gloss in numbers] for clip in clips.clips]
-        is_train = split == "train"
         if is_train:
-            needed, stretch = list(map(steps_needed, labels)), self.config.augment.stretch
-            plan = list(plan_training(clips.lengths, needed, self._shape, stretch, epochs, seed).batches)
+            needed, by_epoch = list(map(steps_needed, labels)), [range(len(clips))] * epochs
+            plan = list(plan_training(clips.lengths, needed, self._shape, augment, by_epoch, seed).batches)
         else:
             plan = plan_evaluation(clips.lengths, self._shape)
         collator = Collator(clips, self._shape, self.config.model.inputs, target_tables("label", labels))

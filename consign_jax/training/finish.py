@@ -27,6 +27,9 @@ def gloss_language_model(config: Config, corpora: Corpora) -> LanguageModel | No
     glossed = [clip for clip in corpora.main.clips if clip.glosses and corpora.glosses.entries]
     if not (config.decoding.lm_order and config.trains_model and any(clip.split == "dev" for clip in glossed)):
         return None
+    # The sentences that chaining makes are random, and a model of the clips would allow only one gloss.
+    if config.augment.chain > 1 and all(len(clip.glosses) == 1 for clip in glossed):
+        return None
     sentences = [corpora.glosses.encode(clip.glosses) for clip in glossed if clip.split == "train"]
     return build_language_model(sentences, corpora.glosses.classes, config.decoding.lm_order)
 
@@ -42,10 +45,10 @@ def finish(
     sweep, text_sweep = scoring.sweep(
         Network(model, dtype, shape, config.data.workers), clips.split("dev"), config.decoding
     )
-    plain = [decoding for decoding in sweep if not decoding.lm_weight]
+    plain = {decoding: scores for decoding, scores in sweep.items() if not decoding.lm_weight}
     chosen = {
-        "decoding": min(sweep, key=sweep.__getitem__, default=card.decoding),
-        "decoding_without_lm": min(plain, key=sweep.__getitem__) if language_model else None,
+        "decoding": scoring.best_decoding(sweep, config.decoding.lm_margin) if sweep else card.decoding,
+        "decoding_without_lm": scoring.best_decoding(plain, config.decoding.lm_margin) if language_model else None,
         "text_decoding": max(text_sweep, key=text_sweep.__getitem__, default=card.text_decoding),
     }
     if is_lead() and workdir.model.exists():
@@ -59,7 +62,7 @@ def finish(
     if card.decoding:
         log.info(f"decoding, as chosen on dev: {card.decoding}")
         results["decoding"] = card.decoding.model_dump()
-        results["sweep"] = [{**decoding.model_dump(), "wer": wer} for decoding, wer in sweep.items()]
+        results["sweep"] = [{**decoding.model_dump(), "wer": scores["wer"]} for decoding, scores in sweep.items()]
     if text_sweep:
         log.info(f"the search for text, as chosen on dev: {card.text_decoding}")
         results["text_decoding"] = card.text_decoding.model_dump()

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from consign_jax.batching.chains import training_clips
 from consign_jax.batching.loader import Collator, load_batches
 from consign_jax.batching.plan import BatchShape, plan_training
 from consign_jax.config import Config
@@ -39,6 +40,8 @@ from consign_jax.training.state import (
 from consign_jax.types import STRIDE, Batch, FlatVariables, Variables, steps_for
 
 _MOST_SKIPPED_IN_A_ROW = 25
+# A healthy stage has learnt something this many epochs after its warm-up.
+_EPOCHS_TO_START = 4
 
 
 class Best(NamedTuple):
@@ -55,21 +58,23 @@ class StageRun:
         self, stage: Stage, config: Config, shape: BatchShape, folder: Path, callback: Callback | None = None
     ) -> None:
         self.stage, self.config, self.shape, self.folder, self.callback = stage, config, shape, folder, callback
-        self.train, self.dev = stage.clips.split("train"), stage.clips.split("dev")
-        self.seed = zlib.crc32(f"{config.seed} {stage.name}".encode()) >> 1
-        needed = stage.task.steps_needed(self.train)
-        self.plan = plan_training(
-            self.train.lengths, needed, shape, config.augment.stretch, stage.settings.epochs, self.seed
-        )
+        self.seed, self.dev = zlib.crc32(f"{config.seed} {stage.name}".encode()) >> 1, stage.clips.split("dev")
+        augment, epochs = stage.task.augment, stage.settings.epochs
+        self.train, by_epoch = training_clips(stage.clips.split("train"), augment, shape.row_frames, epochs, self.seed)
+        needed = stage.task.steps_needed(self.train.clips)
+        self.plan = plan_training(self.train.lengths, needed, shape, augment, by_epoch, self.seed)
         self._report_unfit_clips(needed)
         self.steps = len(self.plan.batches)
-        targets = stage.task.targets(self.train, shape)
+        targets = stage.task.targets(self.train.clips, shape)
         self.collator = Collator(self.train, shape, stage.task.inputs, targets, own_share(shape.rows, shape.row_frames))
         self.mesh, self.loss_scale = mesh_for(shape.rows), first_loss_scale(stage.task.dtype)
         self.rates = learning_rates(stage.settings.learning_rate, stage.optimizer.warmup, self.steps)
         self.optimizer = make_optimizer(stage.optimizer)
         every = stage.settings.validate_every
         self.validation_steps = {*self.plan.epoch_ends[every - 1 :: every], self.steps}
+        patience = _EPOCHS_TO_START + int(stage.optimizer.warmup * epochs)
+        # From this step on, a model that has learnt nothing is reported, once.
+        self.stall_step = self.plan.epoch_ends[patience - 1] if 2 * patience <= epochs else math.inf
 
     def run(self, inherited: Callable[[], FlatVariables]) -> tuple[Variables, dict[str, Any]]:
         """Returns the weights that did best on dev, and the stage's results."""
@@ -144,7 +149,7 @@ class StageRun:
                 jax.block_until_ready(previous)
                 previous = metrics
                 monitor.record(metrics, sum(piece.frames for row in self.plan.batches[step - 1] for piece in row))
-                validates = step in self.validation_steps
+                validates = step in self.validation_steps or step == self.stall_step
                 reports = validates or step == first + 1 or step % logging.every_steps == 0
                 if reports:
                     monitor.report(step, float(self.rates[step - 1]))
@@ -174,6 +179,10 @@ class StageRun:
         criterion, sign = self.stage.task.criterion, -1 if self.stage.task.higher_is_better else 1
         variables = model_variables(state)
         scores = self.stage.task.validate(variables, self.dev, self.shape, self.config.data.workers)
+        if step >= self.stall_step and self.stage.task.is_stalled(scores):
+            self._report_stall(step, scores[criterion])
+        if step not in self.validation_steps:
+            return best
         monitor.validated(step, scores)
         # A tie goes to the later weights, which have trained longer.
         no_worse = not best.scores or sign * scores[criterion] <= sign * best.scores[criterion]
@@ -182,6 +191,15 @@ class StageRun:
             f"{self.stage.name} step {step}: dev {criterion.upper()} {scores[criterion]:.4g}{' (best)' * improved}"
         )
         return Best(variables, {**scores, "best_step": step}) if improved else best
+
+    def _report_stall(self, step: int, score: float) -> None:
+        self.stall_step, stage = math.inf, self.stage
+        log.warning(
+            f"stage {stage.name} seems to have stalled: after {self.plan.epoch_ends.index(step) + 1} of "
+            f"{stage.settings.epochs} epochs, its dev {stage.task.criterion.upper()} is {score:.4g}. If that does not "
+            f"improve, lower stages.{self.config.stages.key(stage.name)}.learning_rate, raise optimizer.warmup, and "
+            "check that the labels belong to the recordings."
+        )
 
     def _report_unfit_clips(self, needed: list[int]) -> None:
         epochs, lengths = self.stage.settings.epochs, self.train.lengths

@@ -40,7 +40,7 @@ def copy_if_done(stage: str, others: Sequence[Workdir], workdir: Workdir) -> Non
 
 def deciding_settings(config: Config, stage: str) -> dict[str, Any]:
     """Returns the settings that affect a stage's result, including those of the stages that it starts from."""
-    shared = config.model_dump(include={"seed", "protocol", "augment", "batch", "optimizer"})
+    shared = config.model_dump(include={"seed", "protocol", "augment", "loss", "batch", "optimizer"})
     facts = dict(flatten(shared))
     earlier = ["pretrain"] * config.pretrains
     if stage not in config.model.streams or stage == config.recognition_stage:

@@ -50,7 +50,11 @@ class Stage:
 def stage_model(config: Config, stage: str) -> ModelConfig:
     """Returns the part of the model that the stage of a stream, or the joint stage, trains."""
     whole = config.model.model_copy(update={"translator": None})
-    return whole if stage == config.recognition_stage else whole.model_copy(update={"streams": (stage,), "apn": False})
+    return (
+        whole
+        if stage == config.recognition_stage
+        else whole.model_copy(update={"streams": (stage,), "apn": False, "lateral": False})
+    )
 
 
 def list_stages(config: Config, data: TrainingData, loss: OwnLoss | None = None) -> list[Stage]:
@@ -65,11 +69,11 @@ def list_stages(config: Config, data: TrainingData, loss: OwnLoss | None = None)
         # An L2 penalty in the gradient would outweigh this small loss, and Adam would shrink the weights to nothing.
         optimizer = config.optimizer.model_copy(update={"decoupled_decay": True})
         settings = config.stages.pretrain
-        denoising = Denoising(card, *common, settings.noise)
+        denoising = Denoising(card, *common, settings)
         stages["pretrain"] = Stage("pretrain", denoising, data.for_pretraining, settings, optimizer)
 
     def add(name: str, task: Recognition, clips: PreparedClips) -> None:
-        task = replace(task, own_loss=loss)
+        task = replace(task, own_loss=loss, weights=config.loss)
         handovers = _handovers(task.card.architecture, stages, config.recognition_stage)
         stages[name] = Stage(name, task, clips, config.stages.of(name), config.optimizer, handovers)
 
@@ -79,7 +83,11 @@ def list_stages(config: Config, data: TrainingData, loss: OwnLoss | None = None)
                 recogniser = stage_model(config, name)
                 add(name, Recognition(model_card(config, data, recogniser), *common), data.with_glosses())
     if data.split_text:
-        task = Translation(model_card(config, data, model), *common, config.stages.translation, data.split_text)
+        # The texts of single signs do not add up to a sentence.
+        unchained = config.augment.model_copy(update={"chain": 1})
+        task = Translation(
+            model_card(config, data, model), unchained, common[1], config.stages.translation, data.split_text
+        )
         if not (task.trains_encoder or config.recognition_stage in stages or config.weights.start_from):
             raise UserError(
                 "stages.translation.backbone_rate is 0, and no earlier stage trains the encoder. "

@@ -24,7 +24,7 @@ from consign_jax.text.vocabulary import Vocabulary
 from consign_jax.types import FlatVariables, ModulePath, Variables
 
 _CONFORMER_SIZES = ("width", "layers", "heads", "expansion", "kernel_size")
-_FRONT_END_SIZES = ("image_size", "heatmap_size", "heatmap_sigma", "s3d_width", "s3d_depth")
+_FRONT_END_SIZES = ("image_size", "heatmap_size", "heatmap_sigma", "s3d_width", "s3d_depth", "cosine_classifier")
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,14 @@ def starting_point(config: Config, keeps_cmra: bool = False) -> tuple[Config, St
     translator_sizes = ("encoder", "decoder") if config.model.translator and card.architecture.translator else ()
     # CMRA has no weights. A model that was trained without it would still load with it, but compute something else.
     attention = ("cmra",) if config.model.cmra and not keeps_cmra else ()
-    config = _with_sizes(config, card.architecture, _CONFORMER_SIZES + _FRONT_END_SIZES + translator_sizes + attention)
+    # Lateral connections can be added to a model, but it would not work as it did without those that it has.
+    lateral = (
+        ("lateral",)
+        if card.architecture.lateral_streams and set(card.architecture.lateral_streams) <= set(config.model.streams)
+        else ()
+    )
+    taken = _CONFORMER_SIZES + _FRONT_END_SIZES + translator_sizes + attention + lateral
+    config = _with_sizes(config, card.architecture, taken)
     parts = {*config.model.streams, *[config.model.decoder_kind] * bool(translator_sizes)}
     options = dict(config.model.options) | {name: x for name, x in card.architecture.options if name in parts}
     config = resolve_config(

@@ -38,7 +38,7 @@ def batch_shape(model: ModelConfig, quick: bool = IS_QUICK) -> BatchShape:
 
 
 def planned_batches(shape: BatchShape, clips: int = 1000) -> Sequence[Rows]:
-    return plan_training(clip_lengths(clips), [0] * clips, shape, Config().augment.stretch, 1, 0).batches
+    return plan_training(clip_lengths(clips), [0] * clips, shape, Config().augment, [range(clips)], 0).batches
 
 
 def real_frames(rows: Rows) -> int:

@@ -15,6 +15,8 @@ from consign_jax.models.inputs import model_inputs
 from consign_jax.storage.model_folder import ModelCard
 
 _CLIPS, _FRAMES, _SIDE = 4, 8, 128
+# Maps each array of a batch to the kind of input that shows it.
+_DRAWN_AS = {"frames": "rgb", "flow": "flow", "points": "heatmap"}
 
 
 def augmented_clips(
@@ -29,19 +31,24 @@ def augmented_clips(
     # These frames are a sample of each clip, not the clip sped up.
     batch = Collator(train, BatchShape(len(rows), _FRAMES, 1), shown)(rows)._replace(speeds=None)
     model = card.architecture.model_copy(update={"heatmap_size": _SIDE})
-    view = functools.partial(model_inputs, config=model, preprocessing=train.preprocessing, dtype=np.float32)
-    seen = jax.device_get(
-        jax.jit(lambda batch: view(batch, augmentation=(jax.random.key(0, impl="rbg"), augment)))(batch)
+    kinds = [_DRAWN_AS[name] for name in shown]
+    view = functools.partial(
+        model_inputs, config=model, preprocessing=train.preprocessing, dtype=np.float32, kinds=kinds
     )
-    images = np.ones((len(rows), _FRAMES, 1, 1, 3)) * 0.15 if seen.rgb is None else seen.rgb
-    if seen.flow is not None:
-        images = np.clip(0.5 + seen.flow / 2, 0, 1)
+    seen = jax.device_get(
+        jax.jit(lambda batch: view(batch, augmentation=(jax.random.key(0, impl="rbg"), augment)))(batch).arrays
+    )
+    images = seen.get("rgb", np.full((len(rows), _FRAMES, 1, 1, 3), 0.15))
+    if "flow" in seen:
+        images = np.clip(0.5 + seen["flow"] / 2, 0, 1)
 
     strips = {}
     for row, clip in enumerate(chosen):
         frames = [cv2.resize((255 * image[..., ::-1]).astype(np.uint8), (_SIDE, _SIDE)) for image in images[row]]
-        if seen.heatmap is not None:
-            for frame, vertical, horizontal in zip(frames, *(profiles[row] for profiles in seen.heatmap), strict=True):
+        if "heatmap" in seen:
+            for frame, vertical, horizontal in zip(
+                frames, *(profiles[row] for profiles in seen["heatmap"]), strict=True
+            ):
                 inside = np.minimum(vertical.max(0), horizontal.max(0)) > 0.9
                 for x, y in zip(
                     horizontal.argmax(0)[inside].tolist(), vertical.argmax(0)[inside].tolist(), strict=True

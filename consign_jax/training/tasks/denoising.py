@@ -1,7 +1,7 @@
 """Implements ConSignformer's pretraining task, which needs no labels."""
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from jaxtyping import Array
 from consign_jax.batching.cache import PreparedClips
 from consign_jax.batching.loader import Collator, load_batches
 from consign_jax.batching.plan import BatchShape, plan_evaluation
+from consign_jax.config import PretrainConfig
 from consign_jax.devices.mesh import own_share, replicated, to_devices
 from consign_jax.models.denoiser import Denoised, Denoiser
 from consign_jax.training.state import random_key
@@ -27,17 +28,21 @@ class Denoising(Task):
     The loss is the mean squared error over the features that are not missing.
     """
 
-    noise: float
+    settings: PretrainConfig
 
     criterion = "mse"
 
     @property
     def model(self) -> Denoiser:
-        return Denoiser(self.card.architecture, self.noise, self.dtype)
+        return Denoiser(self.card.architecture, self.settings.noise, self.dtype, self.settings.target)
 
     @property
-    def inputs(self) -> Collection[str]:
-        return ("joints",)
+    def reads(self) -> Collection[str]:
+        return ("keypoints",)
+
+    def is_stalled(self, scores: Mapping[str, Any]) -> bool:
+        # The features are standardised, so predicting their mean gives an error of 1.
+        return scores["mse"] > (0.9 if self.settings.target == "pose" else 0.999 * scores["input_mse"])
 
     def initialize(self, key: Array, batch: Batch) -> Variables:
         return dict(self.model.init(key, self.view(batch), train=False))

@@ -1,7 +1,7 @@
 """Defines `Task`, the interface between the training loop and a stage."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -14,8 +14,10 @@ from jaxtyping import Array
 from consign_jax.batching.cache import PreparedClips
 from consign_jax.batching.plan import BatchShape
 from consign_jax.config import AugmentConfig
+from consign_jax.corpora.corpus import Clip
 from consign_jax.inference.network import Network
 from consign_jax.models.inputs import Inputs, model_inputs
+from consign_jax.parts import INPUTS
 from consign_jax.storage.model_folder import ModelCard, StoredModel
 from consign_jax.types import Batch, FlatVariables, Variables
 
@@ -33,16 +35,26 @@ class Task(ABC):
     higher_is_better: ClassVar[bool] = False
 
     @property
-    def inputs(self) -> Collection[str]:
-        return self.card.architecture.inputs
+    def reads(self) -> Collection[str]:
+        """The kinds of input that `view` makes."""
+        return self.card.architecture.reads
 
-    def targets(self, clips: PreparedClips, shape: BatchShape) -> dict[str, np.ndarray]:
+    @property
+    def inputs(self) -> Collection[str]:
+        """The arrays that the task needs in each batch."""
+        return {INPUTS[kind].source for kind in self.reads}
+
+    def targets(self, clips: Sequence[Clip], shape: BatchShape) -> dict[str, np.ndarray]:
         """Returns the training targets by the names of their `Batch` fields. Each array has a row for each clip."""
         return {}
 
-    def steps_needed(self, clips: PreparedClips) -> list[int]:
+    def steps_needed(self, clips: Sequence[Clip]) -> list[int]:
         """Returns the fewest steps that each clip needs. A clip is left out of an epoch in which it has fewer."""
         return [0] * len(clips)
+
+    def is_stalled(self, scores: Mapping[str, Any]) -> bool:
+        """Returns whether the scores of `validate` are hardly better than those of a model that has learnt nothing."""
+        return False
 
     def rate(self, path: tuple[str, ...]) -> float:
         """Returns the factor on a parameter's learning rate. If it is 0, no gradient is computed for the parameter."""
@@ -70,7 +82,9 @@ class Task(ABC):
     def view(self, batch: Batch, key: Array | None = None) -> Inputs:
         """Returns the model's inputs for a batch. They are augmented if a `key` is given."""
         augmentation = None if key is None else (key, self.augment)
-        return model_inputs(batch, self.card.architecture, self.card.preprocessing, self.dtype, augmentation)
+        return model_inputs(
+            batch, self.card.architecture, self.card.preprocessing, self.dtype, augmentation, self.reads
+        )
 
     def apply_in_training(
         self, module: nn.Module, variables: Variables, batch: Batch, key: Array, train: bool = True, **options: Any

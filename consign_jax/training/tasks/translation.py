@@ -1,5 +1,6 @@
 """Implements the task of translating video into text."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +10,10 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
-from consign_jax.batching.cache import PreparedClips
 from consign_jax.batching.loader import target_tables
 from consign_jax.batching.plan import BatchShape
 from consign_jax.config import TranslationConfig
+from consign_jax.corpora.corpus import Clip
 from consign_jax.models.build import DECODER, Encoder, build_decoder, build_encoder
 from consign_jax.models.inputs import Inputs
 from consign_jax.models.text_decoder import TextDecoder
@@ -53,14 +54,17 @@ class Translation(Recognition):
     def trains_encoder(self) -> bool:
         return self.card.architecture.reads_single_frames or self.settings.backbone_rate > 0
 
-    def targets(self, clips: PreparedClips, shape: BatchShape) -> dict[str, np.ndarray]:
+    def targets(self, clips: Sequence[Clip], shape: BatchShape) -> dict[str, np.ndarray]:
         vocabulary = Vocabulary(self.card.tokens)
-        tables = target_tables("token", [vocabulary.encode(self.split_text(clip.text)) for clip in clips.clips])
+        tables = target_tables("token", [vocabulary.encode(self.split_text(clip.text)) for clip in clips])
         return tables | (super().targets(clips, shape) if self.card.glosses else {})
 
-    def steps_needed(self, clips: PreparedClips) -> list[int]:
+    def steps_needed(self, clips: Sequence[Clip]) -> list[int]:
         """Returns 0 for every clip, because a clip that is too short for its glosses can still teach its text."""
         return [0] * len(clips)
+
+    def is_stalled(self, scores: Mapping[str, Any]) -> bool:
+        return scores["chrf"] < 10
 
     def rate(self, path: tuple[str, ...]) -> float:
         is_backbone = path[0] != DECODER and self.encoder.is_backbone(path)

@@ -1,0 +1,16 @@
+"""The settings that the full-size recipes share."""
+
+from ml_collections import ConfigDict
+
+from consign_jax import default_config
+
+
+def full_size_config() -> ConfigDict:
+    """Returns the paper's settings, with the changes that make training steady. docs/method.md gives the evidence."""
+    config = default_config()
+    # Over a long run, batch norm's statistics should cover about a hundred batches, and not ten.
+    config.model.norm_momentum = 0.99
+    config.optimizer.update(weight_decay=0.05, decoupled_decay=True, warmup=0.05, clip_norm=5.0)
+    for name in ("rgb", "heatmap", "keypoints", "skeleton", "features", "stream", "joint", "distil"):
+        config.stages[name].learning_rate = 4e-4
+    return config

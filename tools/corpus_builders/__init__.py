@@ -1,0 +1,1 @@
+"""The builders that tools/build_corpus.py runs."""
