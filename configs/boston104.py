@@ -12,7 +12,8 @@ from consign_jax.configs import skeleton
 
 def get_config() -> ConfigDict:
     config = skeleton.get_config()
-    # The corpus is tiny, so little of it is held out as dev.
-    config.data.update(fps=30, frame_size=(312, 242), dev_share=0.05)
+    # Its signs last only twelve frames, so the frames are repeated to give each sign more steps. Little is held out as
+    # dev, because the corpus is tiny.
+    config.data.update(file_fps=30, fps=45, frame_size=(312, 242), dev_share=0.05)
     config.stages.skeleton.update(epochs=160, validate_every=160)
     return config

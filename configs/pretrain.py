@@ -6,11 +6,11 @@ consign --config phoenix14t --config.data.root=OTHER --config.weights.start_from
 
 from ml_collections import ConfigDict
 
-from consign_jax import default_config
+from consign_jax.configs._full_size import full_size_config
 
 
 def get_config() -> ConfigDict:
-    config = default_config()
+    config = full_size_config()
     for name, stage in config.stages.items():
         if name != "pretrain":
             stage.epochs = 0

@@ -11,7 +11,7 @@ from consign_jax.configs import isl
 def get_config() -> ConfigDict:
     config = isl.get_config()
     config.model.streams = ("rgb", "keypoints")
-    config.augment.mirror = 0.5
+    config.augment.update(uneven_stretch=True, mirror=0.5)
     # A row holds a sentence of 15 seconds at 25 frames/s.
     config.batch.update(row_frames=384, max_clips=8)
     return config

@@ -1,7 +1,7 @@
 """Defines every setting, with its default and its allowed values. docs/configuration.md describes them."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from consign_jax.errors import UserError
-from consign_jax.parts import DECODERS, INPUTS, STREAMS
+from consign_jax.parts import DECODERS, INPUTS, STREAMS, Registry
 from consign_jax.types import STRIDE, Precision, ProtocolName
 
 Translator = Literal["spatio_temporal", "transformer", "rnn", "consignformer"]
@@ -205,16 +205,28 @@ class ModelConfig(Settings):
     def options_of(self, part: str) -> dict[str, Any]:
         return dict(dict(self.options).get(part, ()))
 
+    @property
+    def parts(self) -> dict[str, Registry]:
+        """Maps the name of each of the model's parts to the registry that has it."""
+        streams = {stream: STREAMS for stream in self.streams if not self.reads_single_frames}
+        return streams | ({self.decoder_kind: DECODERS} if self.translator else {})
+
     def with_checked_parts(self) -> Self:
-        """Returns these settings with every option of every part filled in. An unknown part or option is an error."""
-        parts = {stream: STREAMS for stream in self.streams if not self.reads_single_frames}
-        parts |= {self.decoder_kind: DECODERS} if self.translator else {}
+        """Returns these settings with the options of the parts checked. An unknown part or option is an error."""
+        parts = self.parts
         if unused := [name for name, _ in self.options if name not in parts]:
             raise UserError(f"model.options.{unused[0]} would be ignored: this model's parts are {', '.join(parts)}.")
         if self.lateral and (self.reads_single_frames or not self.lateral_streams):
             raise UserError("model.lateral would be ignored: it connects the backbones of the streams rgb and heatmap.")
+        # A built-in part that is given no options needs no check, which spares importing JAX for it.
+        return self.with_options_of(
+            [name for name, x in parts.items() if name not in x.built_in or self.options_of(name)]
+        )
+
+    def with_options_of(self, parts: Iterable[str]) -> Self:
+        """Returns these settings with every option of those parts filled in, and with no other options."""
         settings = type(self).model_fields
-        options = {name: kind.checked_options(name, self.options_of(name), settings) for name, kind in parts.items()}
+        options = {name: self.parts[name].checked_options(name, self.options_of(name), settings) for name in parts}
         return self.model_copy(update={"options": _hashable({name: x for name, x in options.items() if x})})
 
     @property
@@ -312,7 +324,7 @@ class AugmentConfig(Settings):
     colour_strength: Share = 0.4
     keypoint_noise: NonNegativeFloat = 0.0
     keypoint_dropout: Share = 0.0
-    uneven_stretch: bool = True
+    uneven_stretch: bool = False
     mirror: Probability = 0.0
     hand_distortion: Share = 0.0
     hand_swap: Share = 0.0

@@ -76,11 +76,9 @@ class Registry:
     def checked_options(self, name: str, given: Mapping[str, Any], settings: Collection[str]) -> dict[str, Any]:
         """Checks the `given` options, and returns them with the defaults of all the part's other options.
 
-        A stored model thus keeps its values if a default changes. For a built-in part with no options given, the result
-        is empty. A field that is named like one of the model's `settings` takes that setting, and is not an option.
+        A stored model thus keeps its values if a default changes. A field that is named like one of the model's
+        `settings` takes that setting, and is not an option.
         """
-        if name in self.built_in and not given:
-            return {}
         part = self[name]
         fields = {x.name: x for x in dataclasses.fields(part) if x.name not in (*_GIVEN_FIELDS, *settings)}
         if unknown := [option for option in given if option not in fields]:

@@ -66,7 +66,7 @@ def test_uneven_stretching_only_drops_or_only_doubles_and_keeps_the_order(extent
 
 
 def test_each_epoch_drops_other_frames():
-    plan = plan_training([40], [1], ROWS, AugmentConfig(stretch=(0.5, 0.5)), [range(1)] * 2, 0)
+    plan = plan_training([40], [1], ROWS, AugmentConfig(stretch=(0.5, 0.5), uneven_stretch=True), [range(1)] * 2, 0)
     first, second = (piece.source_frames(ROWS).tolist() for [[piece]] in plan.batches)
     assert first != second
 

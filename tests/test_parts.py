@@ -18,6 +18,8 @@ from consign_jax.models.consignformer import build_front_end
 from consign_jax.models.inputs import model_inputs
 from consign_jax.parts import STREAMS
 from consign_jax.storage.model_folder import load_model
+from consign_jax.training.data import open_corpora, prepare_corpora
+from consign_jax.training.stages import list_stages
 from consign_jax.types import Batch
 
 QUICK = {"stages.pretrain.epochs": 0, "decoding.beam_widths": 0, "decoding.text_beam_widths": 2}
@@ -139,6 +141,12 @@ def test_every_module_that_a_stream_names_exists(stream):
     # The skeleton also names the parts of other layouts, and its optional graph blocks.
     named = [x for x in named if stream != "skeleton" or (x[0].startswith("tracks") and x != ("tracks_graph",))]
     assert named and all(any(path[1 : 1 + len(module)] == module for path in paths) for module in named)
+
+
+def test_a_card_holds_the_defaults_of_a_built_in_part_so_that_they_may_change(small_corpus):
+    config = configure(small_corpus, QUICK, model__streams="skeleton")
+    [stage] = list_stages(config, prepare_corpora(config, open_corpora(config)))
+    assert set(stage.task.card.architecture.options_of("skeleton")) == {"part_width", "graph"}
 
 
 def test_an_own_kind_of_input_is_one_class(small_corpus, tmp_path):

@@ -127,6 +127,7 @@ def test_the_recipe_learns_and_reads_a_left_handed_signer(tmp_path):
     assert max(curve(tmp_path, "skeleton", "train/loss_consistency")) > 0
 
     model = consign_jax.load(tmp_path)
+    assert model.card.architecture.options_of("skeleton") == {"part_width": 32, "graph": ()}
     clips = consign_jax.open_corpus(corpus_path(config)).split("test")
     found = []
     for clip in clips:

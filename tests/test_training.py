@@ -115,6 +115,13 @@ def test_pretraining_on_another_unlabelled_corpus_beats_returning_the_input(smal
     assert scores["mse"] < 0.98 * scores["input_mse"]
 
 
+def test_pretraining_for_the_pose_must_carry_it_through_the_conformer(small_corpus, tmp_path):
+    settings = {"stages.pretrain.target": "pose", "stages.pretrain.epochs": 30, "stages.keypoints.epochs": 0}
+    scores = consign_jax.train(configure(small_corpus, settings), tmp_path)["stages"]["pretrain"]
+    assert curve(tmp_path, "pretrain", "train/loss")[0] > 0.5 > 2 * scores["input_mse"]
+    assert scores["mse"] < 0.8 * curve(tmp_path, "pretrain", "dev/mse")[0]
+
+
 def test_a_model_learns_and_short_clips_and_unseen_glosses_are_accounted_for(small_corpus, tmp_path, logged):
     def edit(rows):
         rows[1][3] = "SUN " * 10

@@ -46,6 +46,7 @@ class Denoiser(nn.Module):
         noisy = jnp.where(valid, clean + self.noise * jax.random.normal(self.make_rng("noise"), clean.shape), 0)
         x = dense(self.config.width, self.dtype, name="embed")(noisy)
         x = Conformer(self.config, self.dtype, name="conformer")(x, inputs.slots, train=train)
-        # Predicting a correction spares a Conformer narrower than the features from having to copy them.
+        # The paper predicts the pose. Predicting the noise spares a Conformer that is narrower than the features from
+        # having to copy them.
         head = nn.Dense(clean.shape[-1], kernel_init=nn.initializers.zeros, name="correction")
         return Denoised(clean, noisy, head(x) if self.target == "pose" else noisy + self.noise * head(x), valid)

@@ -8,12 +8,7 @@ from consign_jax.errors import UserError
 # A later format only adds settings. A new setting's default gives the behaviour of the earlier formats, unless
 # EARLIER_BEHAVIOUR lists another value that does.
 FORMAT_VERSION = 3
-EARLIER_BEHAVIOUR = {
-    "data.allow_leaks": "True",
-    "data.convert_keypoints": "False",
-    "weights.keep_vocabulary": "False",
-    "augment.uneven_stretch": "False",
-}
+EARLIER_BEHAVIOUR = {"data.allow_leaks": "True", "data.convert_keypoints": "False", "weights.keep_vocabulary": "False"}
 
 
 def check_format(file: Path, stored: Any) -> None:

@@ -122,7 +122,7 @@ def model_card(config: Config, data: TrainingData, model: ModelConfig) -> ModelC
         frames / len(clip.glosses) for clip, frames in zip(train.clips, train.lengths, strict=True) if clip.glosses
     ]
     return ModelCard(
-        architecture=model,
+        architecture=model.with_options_of(model.parts),
         preprocessing=data.main.preprocessing,
         keypoint_extractor=data.keypoint_extractor,
         feature_stride=data.main.clips[0].feature_stride,
