@@ -12,7 +12,5 @@ def full_size_config() -> ConfigDict:
     config.model.norm_momentum = 0.99
     config.augment.uneven_stretch = True
     config.stages.pretrain.target = "pose"
-    config.optimizer.update(weight_decay=0.05, decoupled_decay=True, warmup=0.05, clip_norm=5.0)
-    for name in ("rgb", "heatmap", "keypoints", "skeleton", "features", "stream", "joint", "distil"):
-        config.stages[name].learning_rate = 4e-4
+    config.optimizer.warmup = 0.05
     return config

@@ -194,6 +194,11 @@ class ModelConfig(Settings):
         return self.translator not in (None, "consignformer")
 
     @property
+    def used_streams(self) -> tuple[str, ...]:
+        """The streams that the encoder has. One that reads single frames has none, whatever `streams` says."""
+        return () if self.reads_single_frames else self.streams
+
+    @property
     def decoder_kind(self) -> str:
         return self.decoder.kind or ("gru" if self.translator == "rnn" else "transformer")
 
@@ -208,7 +213,7 @@ class ModelConfig(Settings):
     @property
     def parts(self) -> dict[str, Registry]:
         """Maps the name of each of the model's parts to the registry that has it."""
-        streams = {stream: STREAMS for stream in self.streams if not self.reads_single_frames}
+        streams = dict.fromkeys(self.used_streams, STREAMS)
         return streams | ({self.decoder_kind: DECODERS} if self.translator else {})
 
     def with_checked_parts(self) -> Self:
@@ -216,7 +221,7 @@ class ModelConfig(Settings):
         parts = self.parts
         if unused := [name for name, _ in self.options if name not in parts]:
             raise UserError(f"model.options.{unused[0]} would be ignored: this model's parts are {', '.join(parts)}.")
-        if self.lateral and (self.reads_single_frames or not self.lateral_streams):
+        if self.lateral and not self.lateral_streams:
             raise UserError("model.lateral would be ignored: it connects the backbones of the streams rgb and heatmap.")
         # A built-in part that is given no options needs no check, which spares importing JAX for it.
         return self.with_options_of(
@@ -272,7 +277,7 @@ class ModelConfig(Settings):
     @property
     def lateral_streams(self) -> tuple[str, ...]:
         """The streams whose backbones are connected to one another, which are none or at least two."""
-        streams = tuple(stream for stream in self.streams if self.lateral and hasattr(STREAMS[stream], "backbone"))
+        streams = tuple(stream for stream in self.used_streams if self.lateral and hasattr(STREAMS[stream], "backbone"))
         return streams if len(streams) > 1 else ()
 
     @property

@@ -8,6 +8,7 @@ from consign_jax import UserError, default_config
 from consign_jax.cli.arguments import parse_arguments
 from consign_jax.config import Config
 from consign_jax.config_file import flatten, resolve_config
+from consign_jax.training.ablation import variants
 
 
 @pytest.mark.parametrize("file", sorted((REPOSITORY / "configs").glob("[!_]*.py")), ids=lambda file: file.stem)
@@ -22,6 +23,11 @@ def test_the_corpus_configs_of_the_skeleton_recipe_differ_only_in_data_and_lengt
         return {key: x for key, x in flatten(resolve_config(name).model_dump()) if not key.startswith(free)}
 
     assert all(tuning(name) == tuning("skeleton") for name in ("copycat", "include50", "boston104"))
+
+
+def test_every_variant_of_the_skeleton_recipe_is_a_valid_and_different_config():
+    config = resolve_config("copycat")
+    assert len({resolve_config(config, changes) for changes in variants(config).values()}) == 7
 
 
 def test_the_defaults_are_table_1_and_the_phoenix_config_keeps_their_architecture():

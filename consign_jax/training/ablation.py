@@ -1,4 +1,4 @@
-"""Trains the variants of each paper's ablation table over several seeds.
+"""Trains the variants of an ablation table over several seeds.
 
 Variants share the stages that they have in common.
 """
@@ -21,8 +21,11 @@ _NO_ORDER = {"model.encoder.temporal_positions": "False"}
 def variants(config: Config) -> dict[str, Changes]:
     """Returns the changes of settings that make each variant. The others are compared with the first variant.
 
-    The variants are those of ConSignformer's Table III, or of the spatio-temporal Transformer's Tables 1 to 4.
+    The variants are those of ConSignformer's Table III, those of the spatio-temporal Transformer's Tables 1 to 4, or
+    the skeleton recipe without each of its parts.
     """
+    if config.final_stage == "skeleton":
+        return _skeleton_variants(config)
     if config.model.translator == "spatio_temporal":
         other = "rgb" if config.model.encoder.input == "flow" else "flow"
         return {
@@ -41,7 +44,7 @@ def variants(config: Config) -> dict[str, Changes]:
     model = config.model
     if config.final_stage != "joint" or not (config.pretrains and model.cmra and model.pyramid_streams):
         raise UserError(
-            "An ablation starts from a whole model: the spatio_temporal translator, "
+            "An ablation starts from a whole model: the skeleton recipe, the spatio_temporal translator, "
             "or a two-stream recogniser with pretraining, model.cmra and model.apn."
         )
     plain = {"model.cmra": "False", "model.apn": "False"}
@@ -50,6 +53,20 @@ def variants(config: Config) -> dict[str, Changes]:
         "pretraining": plain,
         "pretraining_cmra": {"model.apn": "False"},
         "pretraining_cmra_pyramids": {},
+    }
+
+
+def _skeleton_variants(config: Config) -> dict[str, Changes]:
+    same_stage = {f"stages.keypoints.{name}": str(value) for name, value in config.stages.skeleton}
+    faults = ("hand_distortion", "hand_swap", "part_dropout")
+    return {
+        "full": {},
+        "keypoints_stream": {"model.streams": "keypoints", **same_stage},
+        "no_consistency": {"loss.consistency": "0"},
+        "one_plain_classifier": {"model.front_end_ctc": "False", "model.cosine_classifier": "False"},
+        "no_tracker_faults": {f"augment.{fault}": "0" for fault in faults} | {"model.longest_gap": "0"},
+        "no_mirror": {"augment.mirror": "0"},
+        "graph_blocks": {"model.options.skeleton.graph": "32,32"},
     }
 
 

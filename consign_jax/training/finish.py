@@ -28,7 +28,7 @@ def gloss_language_model(config: Config, corpora: Corpora) -> LanguageModel | No
     if not (config.decoding.lm_order and config.trains_model and any(clip.split == "dev" for clip in glossed)):
         return None
     # The sentences that chaining makes are random, and a model of the clips would allow only one gloss.
-    if config.augment.chain > 1 and all(len(clip.glosses) == 1 for clip in glossed):
+    if config.augment.chain > 1 and all(len(clip.glosses) == 1 for clip in glossed if clip.split == "train"):
         return None
     sentences = [corpora.glosses.encode(clip.glosses) for clip in glossed if clip.split == "train"]
     return build_language_model(sentences, corpora.glosses.classes, config.decoding.lm_order)

@@ -88,7 +88,7 @@ def starting_point(config: Config, keeps_cmra: bool = False) -> tuple[Config, St
 
     card, variables, _ = load_model(folder.path)
     _check_same_encoder(config.model, card.architecture, folder.path)
-    if not config.model.reads_single_frames and not set(config.model.streams) <= set(card.architecture.streams):
+    if not set(config.model.used_streams) <= set(card.architecture.streams):
         streams = ",".join(card.architecture.streams)
         raise UserError(f"The model in {folder.path} has the streams {streams}. Give --config.model.streams={streams}.")
     translator_sizes = ("encoder", "decoder") if config.model.translator and card.architecture.translator else ()
@@ -184,6 +184,6 @@ def _unfit_modules(old: Preprocessing, new: ModelCard) -> list[ModulePath]:
     model = new.architecture
     return [
         (front_end_name(stream), *path)
-        for stream in (() if model.reads_single_frames else model.streams)
+        for stream in model.used_streams
         for path in build_front_end(model, stream).unfit_modules(old, new.preprocessing)
     ]
