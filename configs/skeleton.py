@@ -15,7 +15,9 @@ def get_config() -> ConfigDict:
     config.model.update(streams=("skeleton",), front_end_ctc=True, cosine_classifier=True, longest_gap=0.3)
     config.model.update(width=96, layers=2, heads=4, expansion=2, kernel_size=3)
     config.augment.update(stretch=(0.7, 1.3), crop_area=(0.8, 1.2), crop_aspect=(0.8, 1.25), rotation=12.0, shift=0.03)
-    config.augment.update(uneven_stretch=True, mirror=0.5, hand_distortion=0.2, hand_swap=0.03, part_dropout=0.08)
+    config.augment.update(
+        uneven_stretch=True, join=3, mirror=0.5, hand_distortion=0.2, hand_swap=0.03, part_dropout=0.08
+    )
     config.loss.consistency = 0.5
     # The row holds a sentence of 16 seconds at 30 frames/s.
     config.batch.update(rows=1, row_frames=496, max_clips=16)

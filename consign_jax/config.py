@@ -335,6 +335,7 @@ class AugmentConfig(Settings):
     hand_swap: Share = 0.0
     part_dropout: Share = 0.0
     chain: Annotated[int, Field(ge=1, le=64)] = 1
+    join: Annotated[int, Field(ge=1, le=64)] = 1
 
 
 class LossConfig(Settings):
@@ -449,6 +450,12 @@ class Config(Settings):
             raise ValueError(f"stages.{key}.epochs must be at least 1: that stage trains the final model")
         if not self.trains_model and self.weights.start_from:
             raise ValueError("weights.start_from starts a model, and this config only pretrains")
+        if self.loss != LossConfig() and not (self.model.used_streams and self.model.glosses):
+            raise ValueError(
+                "the settings of loss would be ignored: they are for the stages that train streams on glosses"
+            )
+        if self.loss.self_distillation and len(self.model.streams) == 1 and not self.model.front_end_ctc:
+            raise ValueError("loss.self_distillation needs several heads: two streams, or model.front_end_ctc")
         if self.student.enabled and self.model.translator:
             raise ValueError("a student is distilled from a recogniser, and this config trains a translator")
         if self.student.enabled and self.student.width % self.student.heads:

@@ -103,7 +103,7 @@ def test_every_variant_is_a_config_of_its_own(name):
 
 def test_only_a_whole_model_is_ablated():
     with pytest.raises(UserError, match="starts from a whole model"):
-        variants(resolve_config("boston104"))
+        variants(resolve_config("features"))
 
 
 def test_an_ablation_shares_stages_within_a_seed(small_corpus, consign, tmp_path, logged, monkeypatch):

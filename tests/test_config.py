@@ -65,6 +65,7 @@ def test_overrides_take_the_type_of_their_setting():
         ("model.streams", "rgb,rgb", "streams must differ"),
         ("batch.row_frames", "99", "multiple of 4"),
         ("augment.stretch", "2,1", "lower bound must come first"),
+        ("model.lateral", "True", "model.lateral would be ignored"),
         ("stages.joint.epochs", "0", "trains the final model"),
     ],
 )

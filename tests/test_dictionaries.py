@@ -11,6 +11,7 @@ from helpers import configure, log_softmax, normal, sequence_probabilities, writ
 import consign_jax
 from consign_jax import UserError, open_corpus
 from consign_jax.batching.chains import ChainedClips
+from consign_jax.config import AugmentConfig
 from consign_jax.decoding.isolated import likeliest_glosses
 from consign_jax.evaluation.scoring import score_rows
 from consign_jax.training.data import open_corpora, prepare_corpora
@@ -101,7 +102,7 @@ def test_accuracy_counts_clips_with_no_error_and_only_where_every_clip_has_one_g
 def test_each_epoch_chains_every_clip_once_with_no_jump_between_signs(dictionary):
     config = configure(dictionary, data__frame_size="100,100")
     train = prepare_corpora(config, open_corpora(config)).main.split("train")
-    chained = ChainedClips(train, most=4, longest=60, epochs=2, seed=0)
+    chained = ChainedClips(train, AugmentConfig(chain=4), row_frames=90, epochs=2, seed=0)
     for epoch in chained.by_epoch:
         glosses = Counter(gloss for index in epoch for gloss in chained.clips[index].glosses)
         assert glosses == Counter(clip.glosses[0] for clip in train.clips)
@@ -112,6 +113,24 @@ def test_each_epoch_chains_every_clip_once_with_no_jump_between_signs(dictionary
         return max(np.abs(np.diff(clips[index].joints[..., :2], axis=0)).max() for index in range(len(clips)))
 
     assert largest_step(chained) < 1.2 * largest_step(train)
+
+
+def test_sentences_are_joined_whole_with_their_pixels_and_only_within_a_signer(small_corpus):
+    config = configure(small_corpus, model__streams="rgb,keypoints")
+    train = prepare_corpora(config, open_corpora(config)).main.split("train")
+    train = replace(train, clips=tuple(replace(clip, signer=str(n % 2)) for n, clip in enumerate(train.clips)))
+    joined = ChainedClips(train, AugmentConfig(join=3), row_frames=999, epochs=1, seed=0)
+    assert len(joined) < len(train)
+    for index, chain in enumerate(joined.clips):
+        record = joined[index]
+        starts = {
+            record.frames.index(x.frames[5]): n for n in range(len(train)) if (x := train[n]).frames[5] in record.frames
+        }
+        members = [starts[start] for start in sorted(starts)]
+        assert (
+            chain.glosses == sum((train.clips[n].glosses for n in members), ()) and len({n % 2 for n in members}) == 1
+        )
+        assert len(record.frames) == len(record.points) >= sum(train.lengths[n] for n in members)
 
 
 def test_a_chained_dictionary_gives_a_recogniser_of_sentences(dictionary, tmp_path, consign):

@@ -28,6 +28,11 @@ assert "consign_jax" not in sys.modules and "flax" not in sys.modules
 """
 MODELS = {
     "ensemble": {"streams": ("heatmap", "keypoints")},
+    "skeleton": {
+        "streams": ("skeleton",),
+        "longest_gap": 0.2,
+        "options": {"skeleton": {"part_width": 8, "graph": (4,)}},
+    },
     "translator": {
         "translator": "spatio_temporal",
         "encoder": {"resnet_width": 0.1, "resnet_layers": 1},

@@ -57,3 +57,12 @@ def test_the_language_model_steers_a_narrow_beam_only_when_it_has_weight():
     decoder = Decoder({"a": [unsure]}, ["a"], build_language_model(SENTENCES, CLASSES, 2))
     assert decoder.decode(Decoding(rule="a", beam_width=1)) == [(1, 3)]
     assert decoder.decode(Decoding(rule="a", beam_width=1, lm_weight=0.5)) == [(1, 2)]
+
+
+def test_with_restarts_sentences_in_a_row_are_as_likely_as_each_alone():
+    sentences = [[1, 2, 3], [4, 2, 5]] * 20
+    plain, restarting = (jax.device_put(build_language_model(sentences, 6, 4, restarts)) for restarts in (False, True))
+    texts = np.array([[1, 2, 3, 0, 0, 0], [4, 2, 5, 0, 0, 0], [1, 2, 3, 4, 2, 5]])
+    first, second, both = sentence_log_probs(plain, texts, 6)
+    np.testing.assert_allclose(sentence_log_probs(restarting, texts, 6), [first, second, first + second], rtol=1e-5)
+    assert both < first + second - 5

@@ -91,6 +91,8 @@ def test_short_gaps_are_bridged_within_a_clip_and_others_stay():
     track = np.float32([nan, 1, nan, nan, 7, nan, nan, nan, 9, nan, nan, 4, nan]).reshape(1, -1, 1, 1)
     expected = [nan, 1, 3, 5, 7, nan, nan, nan, 9, nan, nan, 4, nan]
     np.testing.assert_allclose(bridge_gaps(track, slots, 2).ravel(), expected)
+    between_padding = bridge_gaps(np.float32([0, nan, 0]).reshape(1, 3, 1, 1), np.array([[-1, 0, -1]]), 2)
+    assert np.isnan(between_padding[0, 1]).all()
 
 
 def test_each_fault_of_a_tracker_happens_about_as_often_as_it_is_set_to():
@@ -98,7 +100,9 @@ def test_each_fault_of_a_tracker_happens_about_as_often_as_it_is_set_to():
 
     def disturbed(**settings):
         order = body_parts.order_of_points(42)
-        return np.asarray(disturb_parts(jax.random.key(0), points, slots, order, AugmentConfig(**settings)))
+        return np.asarray(
+            disturb_parts(jax.random.key(0), jax.device_put(points), slots, order, AugmentConfig(**settings))
+        )
 
     swapped = disturbed(hand_swap=0.2)
     assert (swapped == points[:, :, np.roll(range(42), 21)]).all((2, 3)).mean() == pytest.approx(0.2, abs=0.04)

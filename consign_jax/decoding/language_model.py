@@ -16,6 +16,7 @@ from consign_jax.types import BLANK, AnyArray
 # The blank is never a label, so its number is free to mean "the sentence ends".
 END = BLANK
 _BEGIN = -1
+_NEVER = np.array(-np.inf, np.float32)
 
 
 class LanguageModel(NamedTuple):
@@ -32,9 +33,21 @@ class LanguageModel(NamedTuple):
     # `fallback_costs` has the log weight of backing off to each of them.
     fallbacks: AnyArray
     fallback_costs: AnyArray
+    # The log weight of beginning another sentence where one could end. With -inf, a text is only ever one sentence.
+    restart: AnyArray = _NEVER
 
     def advance(self, states: Array, labels: Array, classes: int) -> tuple[Array, Array]:
-        """Returns the log-probability of each label after each state, and the state that follows."""
+        """Returns the log-probability of each label after each state, and the state that follows.
+
+        A label goes on with its sentence or begins the next, whichever is likelier.
+        """
+        going_on, state_after = self._arc(states, labels, classes)
+        ending, _ = self._arc(states, jnp.array(END), classes)
+        beginning, first_state = self._arc(jnp.asarray(self.start), labels, classes)
+        restarting = jnp.where(labels == END, -jnp.inf, self.restart + ending + beginning)
+        return jnp.maximum(going_on, restarting), jnp.where(restarting > going_on, first_state, state_after)
+
+    def _arc(self, states: Array, labels: Array, classes: int) -> tuple[Array, Array]:
         keys = self.fallbacks[states] * classes + labels[..., None]
         arcs = jnp.minimum(jnp.searchsorted(self.arc_keys, keys), len(self.arc_keys) - 1)
         longest = (self.arc_keys[arcs] == keys).argmax(-1, keepdims=True)
@@ -43,8 +56,13 @@ class LanguageModel(NamedTuple):
         return self.arc_log_probs[arc] + cost, self.arc_targets[arc]
 
 
-def build_language_model(sentences: Iterable[Sequence[int]], classes: int, order: int) -> LanguageModel:
-    """Returns an n-gram of that `order` for `beam_search`. The `sentences` hold labels from 1 to `classes` - 1."""
+def build_language_model(
+    sentences: Iterable[Sequence[int]], classes: int, order: int, restarts: bool = False
+) -> LanguageModel:
+    """Returns an n-gram of that `order` for `beam_search`. The `sentences` hold labels from 1 to `classes` - 1.
+
+    With `restarts`, it also scores several sentences in a row, as a long recording has them.
+    """
     followers: dict[tuple[int, ...], Counter[int]] = defaultdict(Counter)
     for sentence in sentences:
         padded = (_BEGIN, *sentence, END)
@@ -79,6 +97,7 @@ def build_language_model(sentences: Iterable[Sequence[int]], classes: int, order
         np.array(targets, np.int32),
         fallbacks,
         costs,
+        np.zeros((), np.float32) if restarts else _NEVER,
     )
 
 

@@ -45,7 +45,7 @@ def disturb_parts(
         lost = jnp.repeat(chosen[..., :1] | chosen[..., _FINGER_OF_POINT], _LOST_FRAMES, axis=1)[:, :frames]
         hands = jnp.where(lost[..., None], jnp.nan, hands)
         points = jnp.where(_spans(rest_key, share, (rows, frames, 1, 1), _LOST_FRAMES), jnp.nan, points)
-    return jnp.asarray(points).at[:, :, order.hands].set(hands.reshape(rows, frames, -1, axes))
+    return points.at[:, :, order.hands].set(hands.reshape(rows, frames, -1, axes))
 
 
 def bridge_gaps(points: Float[Array, "R T K axes"], slots: Int[Array, "R T"], longest: int) -> Array:
@@ -56,7 +56,9 @@ def bridge_gaps(points: Float[Array, "R T K axes"], slots: Int[Array, "R T"], lo
     after = jax.lax.cummin(jnp.where(found, now, frames - 1), axis=1, reverse=True)
     first, last = (jnp.take_along_axis(points, end[..., None], axis=1, mode="clip") for end in (before, after))
     first_slot, last_slot = (jnp.take_along_axis(slots[..., None], end, axis=1, mode="clip") for end in (before, after))
-    is_short = ~found & (after - before <= longest + 1) & (first_slot == last_slot)
+    is_short = (
+        ~found & (after - before <= longest + 1) & (first_slot == slots[..., None]) & (last_slot == slots[..., None])
+    )
     progress = (now - before) / jnp.maximum(after - before, 1)
     return jnp.where(is_short[..., None], first + progress[..., None] * (last - first), points)
 

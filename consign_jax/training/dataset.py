@@ -66,14 +66,13 @@ class Dataset:
 
         Train batches are shuffled and augmented anew in each of the `epochs`, as the `seed` decides. Dev and test
         batches are neither shuffled nor augmented, and come only once. In those splits, a clip that is longer than a
-        row comes as several windows, and a gloss that train lacks is left out of the labels.
+        row comes as several windows, and a gloss that train lacks is left out of the labels. Clips are never
+        chained, whatever `augment.chain` and `augment.join` say.
         """
         clips, numbers, stride = self._data.main.split(split), self._data.glosses.numbers, self._shape.stride
         if not clips:
             raise UserError(f"The corpus has no {split} split.")
         is_train, augment = split == "train", self.config.augment
-        if is_train and augment.chain > 1:
-            raise UserError("Dataset gives each clip alone, so it cannot follow augment.chain. Set that to 1.")
         labels = [[numbers[gloss] for gloss in clip.glosses if gloss in numbers] for clip in clips.clips]
         if is_train:
             needed, by_epoch = list(map(steps_needed, labels)), [range(len(clips))] * epochs

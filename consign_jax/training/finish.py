@@ -31,7 +31,7 @@ def gloss_language_model(config: Config, corpora: Corpora) -> LanguageModel | No
     if config.augment.chain > 1 and all(len(clip.glosses) == 1 for clip in glossed if clip.split == "train"):
         return None
     sentences = [corpora.glosses.encode(clip.glosses) for clip in glossed if clip.split == "train"]
-    return build_language_model(sentences, corpora.glosses.classes, config.decoding.lm_order)
+    return build_language_model(sentences, corpora.glosses.classes, config.decoding.lm_order, restarts=True)
 
 
 def finish(

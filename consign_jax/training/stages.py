@@ -83,8 +83,8 @@ def list_stages(config: Config, data: TrainingData, loss: OwnLoss | None = None)
                 recogniser = stage_model(config, name)
                 add(name, Recognition(model_card(config, data, recogniser), *common), data.with_glosses())
     if data.split_text:
-        # The texts of single signs do not add up to a sentence.
-        unchained = config.augment.model_copy(update={"chain": 1})
+        # A translator writes one sentence at a time, and the texts of single signs do not add up to one.
+        unchained = config.augment.model_copy(update={"chain": 1, "join": 1})
         task = Translation(
             model_card(config, data, model), unchained, common[1], config.stages.translation, data.split_text
         )
