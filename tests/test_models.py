@@ -9,6 +9,7 @@ from helpers import as_planes, assert_trees_close, plain_card, random_variables
 
 from consign_jax import S3D
 from consign_jax.config import AugmentConfig, LossConfig, ModelConfig, Preprocessing
+from consign_jax.config_file import resolve_config
 from consign_jax.models.inputs import model_inputs
 from consign_jax.models.norm import MaskedBatchNorm, Standardize
 from consign_jax.training.tasks.recognition import Recognition
@@ -257,3 +258,20 @@ def test_a_frozen_stem_keeps_its_weights_and_statistics():
     changed = {name for name in before if not jax.tree.all(jax.tree.map(np.array_equal, before[name], after[name]))}
     assert changed == set(before) - {"block1"}
     assert [task.rate(("rgb_front_end", "s3d", name, "space")) for name in ("block1", "block2")] == [0, 1]
+
+
+@pytest.mark.parametrize(("name", "millions"), [("phoenix14t_extended", 34.2), ("phoenix14t_skeleton", 0)])
+def test_the_full_size_additions_have_their_losses_and_twostreams_number_of_lateral_weights(name, millions):
+    config = resolve_config(name)
+    settings = PREPROCESSING.model_copy(update={"keypoint_count": 133})
+    card = plain_card(config.model, settings, glosses=tuple(map(str, range(1085))))
+    task, batch = (
+        Recognition(card, config.augment, jax.numpy.bfloat16, weights=config.loss),
+        make_batch(PACKED, config.model),
+    )
+    batch = batch._replace(arrays=batch.arrays | {"points": np.zeros((3, 40, 79, 2), np.float32)})
+    variables = jax.eval_shape(task.initialize, jax.random.key(0), batch)
+    lateral = [x["kernel"].size for module, x in variables["params"].items() if "_to_" in module]
+    assert sum(lateral) / 1e6 == pytest.approx(millions, abs=0.1)
+    _, (_, parts) = jax.eval_shape(task.loss, variables, batch, jax.random.key(0))
+    assert len({"loss_consistency", "loss_self_distillation"} & set(parts)) == 1

@@ -124,12 +124,13 @@ def test_the_divergence_and_its_gradient_are_those_of_optax_with_a_fixed_mean():
 
 @pytest.mark.long
 def test_the_recipe_learns_and_reads_a_left_handed_signer(tmp_path):
-    changes = {"data.synthetic.clips": "90,6,6", "data.synthetic.frame_size": "48,40", "logging.report": "off"}
+    changes = {"data.synthetic.clips": "90,6,6", "data.synthetic.frame_size": "48,40"}
     changes |= {"model.width": "32", "model.options.skeleton.part_width": "32", "stages.skeleton.epochs": "16"}
     config = resolve_config("skeleton", changes | {"batch.row_frames": "192", "model.layers": "1"})
     assert consign_jax.train(config, tmp_path)["test"]["wer"] < 20
     assert max(curve(tmp_path, "skeleton", "train/loss_consistency")) > 0
 
+    assert "skeleton_front" in (tmp_path / "report.html").read_text()
     model = consign_jax.load(tmp_path)
     assert model.card.architecture.options_of("skeleton") == {"part_width": 32, "graph": ()}
     clips = consign_jax.open_corpus(corpus_path(config)).split("test")
