@@ -3,6 +3,7 @@
 import math
 import time
 import zlib
+from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
@@ -63,6 +64,10 @@ class StageRun:
         self.train, by_epoch = training_clips(stage.clips.split("train"), augment, shape.row_frames, epochs, self.seed)
         needed = stage.task.steps_needed(self.train.clips)
         self.plan = plan_training(self.train.lengths, needed, shape, augment, by_epoch, self.seed)
+        # A chain is named after its first clip, and each epoch has chains of its own.
+        self.too_short: Counter[str] = Counter()
+        for clip, count in self.plan.too_short.items():
+            self.too_short[self.train.clips[clip].id] += count
         self._report_unfit_clips(needed)
         self.steps = len(self.plan.batches)
         targets = stage.task.targets(self.train.clips, shape)
@@ -89,12 +94,11 @@ class StageRun:
                 checkpoints.wait()
         if not best.scores:
             raise self._diverged("no validation gave a finite score")
-        too_short = {self.train.clips[clip].id: epochs for clip, epochs in self.plan.too_short.items()}
         return best.variables, {
             **best.scores,
             "steps": self.steps,
             "non_finite_steps": int(state.skipped),
-            "too_short": too_short,
+            "too_short": dict(self.too_short),
         }
 
     def _start(
@@ -202,11 +206,12 @@ class StageRun:
         )
 
     def _report_unfit_clips(self, needed: list[int]) -> None:
-        epochs, lengths = self.stage.settings.epochs, self.train.lengths
+        epochs, lengths = self.stage.settings.epochs, self.stage.clips.split("train").lengths
+        numbers = {self.train.clips[clip].id: clip for clip in self.plan.too_short}
         lines = [
-            f"{self.train.clips[clip]}: {lengths[clip]} frames for {needed[clip]} steps, "
-            f"left out of {count} of {epochs} epochs"
-            for clip, count in sorted(self.plan.too_short.items(), key=lambda item: -item[1])
+            f"{self.train.clips[numbers[name]]}: {self.train.lengths[numbers[name]]} frames for "
+            f"{needed[numbers[name]]} steps, left out of {count} of {epochs} epochs"
+            for name, count in self.too_short.most_common()
         ]
         cause = "too short for their glosses, at 4 frames a step and after stretching or fitting to a row"
         if not self.plan.batches:
