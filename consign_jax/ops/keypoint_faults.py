@@ -41,8 +41,8 @@ def disturb_parts(
         hands = jnp.where(swapped[..., None, None, None], hands[:, :, ::-1], hands)
     if share := config.part_dropout:
         # Entry 0 stands for the whole hand, and the others for its fingers.
-        chosen = jax.random.bernoulli(hand_key, share, (rows, -(-frames // _LOST_FRAMES), 2, 6))
-        lost = jnp.repeat(chosen[..., :1] | chosen[..., _FINGER_OF_POINT], _LOST_FRAMES, axis=1)[:, :frames]
+        chosen = _spans(hand_key, share, (rows, frames, 2, 6), _LOST_FRAMES)
+        lost = chosen[..., :1] | chosen[..., _FINGER_OF_POINT]
         hands = jnp.where(lost[..., None], jnp.nan, hands)
         points = jnp.where(_spans(rest_key, share, (rows, frames, 1, 1), _LOST_FRAMES), jnp.nan, points)
     return points.at[:, :, order.hands].set(hands.reshape(rows, frames, -1, axes))
